@@ -1,0 +1,166 @@
+"""An ordered collection of examples with unique ids."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+import pandas as pd
+
+from workbench.data.records import Example, Passage
+from workbench.data.splits import assign_splits, linked_groups
+from workbench.display import card_html
+from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.fingerprint import fingerprint
+
+
+class Splits(NamedTuple):
+    train: "Dataset"
+    validation: "Dataset"
+    test: "Dataset"
+
+
+class Dataset(Sequence[Example]):
+    """Examples, indexed by position, slice or id.
+
+    `notes` says what a reader should know about the source, such as that it is synthetic.
+    """
+
+    def __init__(
+        self, examples: Iterable[Example], *, name: str = "data", notes: Iterable[str] = ()
+    ) -> None:
+        self._examples = tuple(examples)
+        self._by_id = {example.id: example for example in self._examples}
+        self.name = name
+        self.notes = tuple(notes)
+        if len(self._by_id) < len(self._examples):
+            repeated = [key for key, count in Counter(self.ids).items() if count > 1]
+            raise WorkbenchError(
+                f"Example ids must be unique, but {name} repeats {preview(repeated)}."
+            )
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._examples)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Example: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Dataset": ...
+    def __getitem__(self, key: int | str | slice) -> "Example | Dataset":
+        if isinstance(key, slice):
+            return self._holding(self._examples[key])
+        return self._by_id[key] if isinstance(key, str) else self._examples[key]
+
+    @property
+    def ids(self) -> list[str]:
+        return [example.id for example in self]
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """A number per example, equal for examples linked by a group name or an identical graph."""
+        return linked_groups(self._examples)
+
+    @cached_property
+    def passages(self) -> tuple[Passage, ...]:
+        """The distinct passages of all examples."""
+        return tuple(
+            {passage.id: passage for example in self for passage in example.passages}.values()
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([fingerprint(asdict(example)) for example in self])
+
+    def filter(self, keep: Callable[[Example], bool]) -> "Dataset":
+        return self._holding(example for example in self if keep(example))
+
+    def map(self, change: Callable[[Example], Example]) -> "Dataset":
+        return self._holding(change(example) for example in self)
+
+    def sample(self, size: int, *, seed: int = 0) -> "Dataset":
+        """A random subset in the original order; everything if there are no more than `size`."""
+        check_counts(size=size)
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(self))[:size])
+        return self._holding(self._examples[index] for index in chosen)
+
+    def split(self, *, validation: float = 0.1, test: float = 0.25, seed: int = 0) -> Splits:
+        """Train, validation and test sets that keep groups together.
+
+        Splits that the source fixes are kept, and missing ones are carved out of the training set.
+        """
+        names = assign_splits(
+            self._examples, self.groups, validation=validation, test=test, seed=seed
+        )
+        return Splits(
+            *(
+                self._holding(
+                    example for example, name in zip(self, names, strict=True) if name == part
+                )
+                for part in Splits._fields
+            )
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per example, indexed by id, with a column for each entry of `meta`."""
+        records = [
+            {
+                **example.meta,
+                "question": example.question,
+                "answer": "|".join(example.answers),
+                "group": group,
+                "nodes": len(example.graph.nodes),
+                "edges": len(example.graph.edges),
+                "passages": len(example.passages),
+            }
+            for example, group in zip(self, self.groups, strict=True)
+        ]
+        frame = pd.DataFrame(records, index=pd.Index(self.ids, name="id"))
+        first = [column for column in ("question", "answer") if column in frame]
+        return frame[first + [column for column in frame if column not in first]]
+
+    def summary(self) -> dict[str, Any]:
+        """Counts that show whether a file was understood."""
+        answers = Counter(example.answers for example in self)
+        top, top_count = answers.most_common(1)[0] if answers else ((), 0)
+        return {
+            "name": self.name,
+            "examples": len(self),
+            "groups": len(set(self.groups)),
+            "triples": sum(len(example.graph.edges) for example in self),
+            "largest_graph": max((len(example.graph.edges) for example in self), default=0),
+            "empty_graphs": [example.id for example in self if not example.graph.nodes],
+            "passages": len(self.passages),
+            "distinct_answers": len(answers),
+            "majority_answer": "|".join(top),
+            "majority_share": top_count / max(len(self), 1),
+            "splits": dict(Counter(example.split for example in self if example.split)),
+            "notes": list(self.notes),
+        }
+
+    def _holding(self, examples: Iterable[Example]) -> "Dataset":
+        return Dataset(examples, name=self.name, notes=self.notes)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self):,} examples)"
+
+    def _repr_html_(self) -> str:
+        title = f"{self.name}: {len(self):,} examples"
+        return card_html(title, self.notes, [self[:5].to_frame().reset_index()])
+
+
+def as_dataset(data: Iterable[Example]) -> Dataset:
+    """Accept a plain list of examples wherever a data set is wanted."""
+    if isinstance(data, Dataset):
+        return data
+    examples = list(data) if isinstance(data, Iterable) else [data]
+    if not all(isinstance(example, Example) for example in examples):
+        raise WorkbenchError(
+            f"Expected a Dataset or a list of Example, not {type(data).__name__}. "
+            "Read a file with wb.load_data(path) first."
+        )
+    return Dataset(examples)

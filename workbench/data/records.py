@@ -1,0 +1,103 @@
+"""Plain, immutable containers for one example."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.fingerprint import fingerprint
+
+Triple = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Named nodes, and edges as (head index, relation, tail index). Names may repeat."""
+
+    nodes: tuple[str, ...] = ()
+    edges: tuple[tuple[int, str, int], ...] = ()
+
+    def __post_init__(self) -> None:
+        for head, relation, tail in self.edges:
+            if not (0 <= head < len(self.nodes) and 0 <= tail < len(self.nodes)):
+                raise WorkbenchError(
+                    f"Edge ({head}, {relation!r}, {tail}) points outside the graph's "
+                    f"{len(self.nodes)} nodes."
+                )
+
+    @classmethod
+    def from_triples(cls, triples: Iterable[Sequence[str]]) -> "Graph":
+        """One node per distinct name, numbered in order of first mention."""
+        index: dict[str, int] = {}
+        edges = tuple(
+            (index.setdefault(head, len(index)), relation, index.setdefault(tail, len(index)))
+            for head, relation, tail in triples
+        )
+        return cls(tuple(index), edges)
+
+    @property
+    def triples(self) -> list[Triple]:
+        return [
+            (self.nodes[head], relation, self.nodes[tail]) for head, relation, tail in self.edges
+        ]
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for graphs that state the same facts, in whatever order."""
+        return fingerprint([sorted(self.nodes), sorted(self.triples)])
+
+
+@dataclass(frozen=True)
+class QuestionAnswer:
+    """A training pair about one passage. `full_answer` is the answer as a sentence, if given."""
+
+    question: str
+    answer: str
+    full_answer: str = ""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A piece of a document. Passages with the same non-empty title count as related."""
+
+    id: str
+    text: str
+    title: str = ""
+    rewrites: tuple[str, ...] = ()
+    pairs: tuple[QuestionAnswer, ...] = ()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """Passages edited to support another answer than the true one."""
+
+    passages: tuple[Passage, ...]
+    answers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A question, its accepted answers (the canonical one first), and its evidence.
+
+    Examples that share a `group` or a graph never land on different sides of a split.
+    `split` is set only where the source fixes it. `meta` holds JSON values, such as the type.
+    """
+
+    id: str
+    question: str
+    answers: tuple[str, ...]
+    graph: Graph = Graph()
+    passages: tuple[Passage, ...] = ()
+    counterfactual: Counterfactual | None = None
+    group: str = ""
+    split: str = ""
+    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        # A bare string would otherwise be scored letter by letter.
+        answers = (self.answers,) if isinstance(self.answers, str) else tuple(self.answers)
+        object.__setattr__(self, "answers", answers)

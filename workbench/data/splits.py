@@ -1,0 +1,63 @@
+"""Seeded splits that keep related examples on one side."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError, check_choice, preview
+
+SPLIT_NAMES = ("train", "validation", "test")
+
+
+def links(example: Example) -> list[str]:
+    """What ties an example to others: its group, and its graph or else its question."""
+    content = (
+        f"graph {example.graph.key}" if example.graph.nodes else f"question {example.question}"
+    )
+    return [content, f"group {example.group}"] if example.group else [content]
+
+
+def linked_groups(examples: Sequence[Example]) -> list[int]:
+    """Number the connected components of examples that share a link, in order of appearance."""
+    components = DisjointSet(range(len(examples)))
+    first_with: dict[str, int] = {}
+    for index, example in enumerate(examples):
+        for link in links(example):
+            components.merge(first_with.setdefault(link, index), index)
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(components[index], len(numbers)) for index in range(len(examples))]
+
+
+def assign_splits(
+    examples: Sequence[Example], groups: Sequence[int], *, validation: float, test: float, seed: int
+) -> list[str]:
+    """The name of each example's split."""
+    if min(validation, test) < 0 or validation + test >= 1:
+        raise WorkbenchError(
+            f"validation and test are shares that must leave room for training, not {validation} and {test}."
+        )
+    fixed = {example.split for example in examples}
+    if "" in fixed and len(fixed) > 1:
+        missing = preview(example.id for example in examples if not example.split)
+        raise WorkbenchError(f"Some examples name their split and others do not: {missing}.")
+    for name in fixed - {""}:
+        check_choice("split", name, SPLIT_NAMES)
+    # A lone test file has nothing to train on, so it is split like any other file.
+    names = [example.split if "train" in fixed else "train" for example in examples]
+    sizes = Counter(group for group, name in zip(groups, names, strict=True) if name == "train")
+    total = sizes.total()
+    waiting = [int(group) for group in np.random.default_rng(seed).permutation(sorted(sizes))]
+    moved: dict[int, str] = {}
+    for part, share in (("test", test), ("validation", validation)):
+        taken = 0
+        while part not in names and taken < share * total and len(waiting) > 1:
+            group = waiting.pop()
+            moved[group] = part
+            taken += sizes[group]
+    return [
+        moved.get(group, name) if name == "train" else name
+        for group, name in zip(groups, names, strict=True)
+    ]

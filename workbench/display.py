@@ -1,0 +1,44 @@
+"""HTML for notebooks. Everything that a user wrote is escaped here."""
+
+from collections.abc import Iterable
+from html import escape
+
+import pandas as pd
+
+
+def format_number(value: float) -> str:
+    """Four significant digits, or as many as it takes to tell a cosine from 1."""
+    if 0.9995 <= abs(value) < 1:
+        return f"{value:.6f}"
+    return f"{value:.4g}"
+
+
+def table_html(frame: pd.DataFrame, *, index: bool = False) -> str:
+    # The classes stop Jupyter from typesetting "$5 or $6" as mathematics.
+    return frame.to_html(
+        index=index,
+        escape=True,
+        border=0,
+        na_rep="",
+        float_format=format_number,
+        classes="tex2jax_ignore mathjax_ignore",
+    )
+
+
+def card_html(
+    title: str,
+    lines: Iterable[str] = (),
+    tables: Iterable[pd.DataFrame] = (),
+    warnings: Iterable[str] = (),
+) -> str:
+    """A heading, sentences, warnings and tables: how every result shows itself."""
+    parts = [f"<p><strong>{escape(title)}</strong></p>"]
+    parts += [f"<p>{escape(line)}</p>" for line in lines]
+    parts += [
+        f'<p style="border-left:3px solid #E69F00;padding-left:.6em">Warning: {escape(line)}</p>'
+        for line in warnings
+    ]
+    parts += [table_html(table) for table in tables]
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em">{"".join(parts)}</div>'
+    )

@@ -1,0 +1,49 @@
+"""The one error and the one warning that the workbench raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WorkbenchError(ValueError):
+    """A mistake that the user can fix. The message names the cause and the fix."""
+
+
+class WorkbenchWarning(UserWarning):
+    """The result was computed, but may not mean what it seems to."""
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> WorkbenchError:
+    """The error for a misspelt choice: all choices if they are few, else the nearest."""
+    choices = list(known)
+    if len(choices) <= 12:
+        return WorkbenchError(f"Unknown {what} {name!r}. Choose from: {', '.join(choices)}.")
+    nearest = get_close_matches(str(name), choices, n=4, cutoff=0.0)
+    return WorkbenchError(f"Unknown {what} {name!r}. The nearest are: {', '.join(nearest)}.")
+
+
+def check_choice(what: str, name: str, known: Iterable[str]) -> None:
+    choices = list(known)
+    if name not in choices:
+        raise unknown_name(what, name, choices)
+
+
+def check_counts(minimum: int = 1, **counts: int | None) -> None:
+    """Refuse options that must be whole numbers of at least `minimum`. None means unset."""
+    for name, count in counts.items():
+        if count is not None and (not hasattr(count, "__index__") or count < minimum):
+            raise WorkbenchError(
+                f"{name} must be a whole number of at least {minimum}, not {count!r}."
+            )
+
+
+def preview(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's complaint, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
