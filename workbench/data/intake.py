@@ -1,0 +1,94 @@
+"""The one way in: any supported file becomes rows with named values."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from workbench.data import decoding
+from workbench.data.delimited import Shape, delimited_rows
+from workbench.data.json_values import json_records
+from workbench.data.rows import Row, Source
+from workbench.errors import WorkbenchError, first_line, preview
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv", ".txt")
+
+# A bare "[" is not enough: a MetaQA question may start with "[Entity]".
+_STARTS_AS_JSON = re.compile(r"""\s*(?:\{\s*["}]|\[\s*(?:[{\]"]|\[\s*["\d]))""")
+_PARQUET_BATCH_ROWS = 256
+
+
+def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
+    """The first row, which shows the layout, and all rows. The content decides the format."""
+    if decoding.first_bytes(source.path) == b"PAR1":
+        rows = _parquet_rows(source)
+    else:
+        text = decoding.read_text(source.path, source.notes)
+        named_json = suffix_of(source.path) in (".json", ".jsonl", ".ndjson")
+        if _STARTS_AS_JSON.match(text) or (named_json and re.match(r"\s*[\[{/#]", text)):
+            rows = _json_rows(text, source, shape)
+        else:
+            rows = delimited_rows(text, source, shape)
+    first = next(rows, None)
+    if first is None:
+        raise WorkbenchError(f"{source.path} has no rows.")
+    if not shape.is_header(first.values) and tuple(first.values) != shape.unnamed_columns:
+        raise first.error(
+            f"no known layout has the columns {preview(first.values, 12)}. "
+            + shape.advice.removesuffix(".")
+        )
+    return first, chain([first], rows)
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _json_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
+    for line, value in json_records(text, source.path):
+        row = _json_row(value, source, f"line {line}", shape)
+        lists = [name for name, held in row.values.items() if isinstance(held, list) and held]
+        # {"version": 1, "data": [...]} wraps the rows.
+        if len(lists) == 1 and not shape.is_header(row.values) and _wraps(row, lists[0], shape):
+            for number, item in enumerate(row.values[lists[0]], 1):
+                yield _json_row(item, source, f"record {number} of {lists[0]!r}", shape)
+        else:
+            yield row
+
+
+def _wraps(row: Row, name: str, shape: Shape) -> bool:
+    item = row.values[name][0]
+    if isinstance(item, dict):
+        return shape.is_header(row.as_row(item, name).values)
+    return len(row.values) == 1
+
+
+def _json_row(value: Any, source: Source, place: str, shape: Shape) -> Row:
+    if isinstance(value, dict):
+        return Row(value, source, place)
+    cells = value if isinstance(value, list) else [value]
+    if len(cells) != len(shape.unnamed_columns):
+        raise WorkbenchError(
+            f"{source.path}, {place}: expected an object with named fields, not {value!r:.60}."
+        )
+    return Row(dict(zip(shape.unnamed_columns, cells, strict=True)), source, place)
+
+
+def _parquet_rows(source: Source) -> Iterator[Row]:
+    try:
+        with pq.ParquetFile(source.path) as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            if sum(group.total_byte_size for group in groups) > decoding.MAX_BYTES:
+                raise decoding.too_large(source.path)
+            batches = file.iter_batches(_PARQUET_BATCH_ROWS)
+            records = chain.from_iterable(batch.to_pylist() for batch in batches)
+            for number, record in enumerate(records, 1):
+                yield Row(record, source, f"row {number}")
+    except (pa.ArrowException, OSError) as error:
+        raise WorkbenchError(
+            f"{source.path} is not a whole Parquet file: {first_line(error)}"
+        ) from error

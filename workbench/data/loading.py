@@ -1,0 +1,94 @@
+"""`load_data`: from a built-in name, a file or a folder to a data set."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from workbench.data.dataset import Dataset
+from workbench.data.demo import DEMO_SETS, load_demo
+from workbench.data.knowledge_base import attach_graphs
+from workbench.data.layouts import METAQA
+from workbench.data.reading import Reading, read_examples
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.files import PathLike
+
+
+def load_data(
+    source: PathLike,
+    *,
+    kb: PathLike | None = None,
+    hops: int | None = None,
+    max_triples: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Dataset:
+    """Read a built-in data set, a file, or a folder with files for each split.
+
+    The layout is recognised from the content, and the result's `notes` say what was understood.
+
+    Args:
+        source: "demo", "demo-2hop", "demo-claims", "demo-slots", or a path.
+        kb: a file of triples, from which each question gets the graph around its topic entity.
+        hops: how far that graph reaches. By default the question's own hops if known, else 2.
+        max_triples: the size at which that graph is cut. By default 50.
+        columns: your own column for a role, such as {"question": "Frage", "answers": "Antwort"}.
+    """
+    check_counts(hops=hops, max_triples=max_triples)
+    if isinstance(source, str) and source in DEMO_SETS:
+        _refuse(f"to {source!r}", kb=kb, hops=hops, max_triples=max_triples, columns=columns)
+        return load_demo(source)
+    if kb is None:
+        _refuse("without kb=", hops=hops, max_triples=max_triples)
+    path = _existing(source, f" The built-in names are {', '.join(DEMO_SETS)}.")
+    reading = read_examples(path, columns)
+    examples = reading.examples
+    notes = [f"Layout: {reading.layout}, {len(examples):,} examples.", *reading.notes]
+    if kb is not None:
+        _check_takes_kb(reading, path)
+        examples, about = attach_graphs(examples, _existing(kb), hops=hops, max_triples=max_triples)
+        notes += about
+    elif reading.layout == METAQA.name:
+        raise WorkbenchError(f"{path} holds MetaQA questions. Give their triple file as kb=.")
+    return Dataset(examples, name=path.resolve().name, notes=notes + _evidence_notes(examples))
+
+
+def _existing(source: PathLike, advice: str = "") -> Path:
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise WorkbenchError(f"Expected the path of a file, not {source!r:.60}.{advice}")
+    path = Path(source).expanduser()
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise WorkbenchError(f"Could not read {path!s:.300}: {cause}.{advice}") from error
+    return path
+
+
+def _refuse(when: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise WorkbenchError(f"{name}= does not apply {when}.")
+
+
+def _check_takes_kb(reading: Reading, path: Path) -> None:
+    if any(example.graph.nodes for example in reading.examples):
+        raise WorkbenchError(f"kb= does not apply to {path}, which has graphs of its own.")
+    if not any("topics" in example.meta for example in reading.examples):
+        raise WorkbenchError(
+            f"kb= does not apply to {path}, which names no topic entities. "
+            "Add a column 'topic', or choose one with columns={'topics': ...}."
+        )
+
+
+def _evidence_notes(examples: Sequence[Example]) -> list[str]:
+    notes, total = [], len(examples)
+    if any(example.graph.nodes for example in examples):
+        if empty := [example.id for example in examples if not example.graph.nodes]:
+            notes.append(f"Empty graphs ({len(empty):,}): {preview(empty, 10)}.")
+        held = sum(not set(example.answers).isdisjoint(example.graph.nodes) for example in examples)
+        notes.append(
+            f"An answer is a node of the graph in {held:,} of {total:,} ({held / total:.1%})."
+        )
+    if 0 < len(bare := [example.id for example in examples if not example.passages]) < total:
+        notes.append(f"No passages ({len(bare):,}): {preview(bare, 10)}.")
+    return notes

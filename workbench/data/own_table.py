@@ -1,0 +1,142 @@
+"""A user's own table of questions, read by common column names or by `columns=`."""
+
+from collections.abc import Collection, Mapping
+
+from workbench.data.passages import flagged_gold, one_column, passages_in, with_passages
+from workbench.data.records import Example, Graph
+from workbench.data.rows import Row, column_name
+from workbench.errors import WorkbenchError, check_choice, preview
+
+ROLES = {
+    "id": ("id", "_id", "qid", "question_id", "example_id", "uid"),
+    "question": ("question", "questions", "query", "prompt", "input", "question_text"),
+    "answers": (
+        "answers",
+        "answer",
+        "gold_answer",
+        "gold_answers",
+        "golden_answers",
+        "possible_answers",
+        "correct_answer",
+        "answer_text",
+        "target",
+        "output",
+    ),
+    "aliases": ("aliases", "answer_aliases"),
+    "graph": ("graph", "triples", "subgraph"),
+    "passages": (
+        "passages",
+        "passage",
+        "context",
+        "contexts",
+        "ctxs",
+        "documents",
+        "document",
+        "paragraphs",
+        "evidence",
+    ),
+    "gold_passages": ("gold_passages", "gold_passage"),
+    "title": ("title",),
+    "topics": ("topics", "topic", "q_entity", "topic_entity", "entity"),
+    "group": ("group",),
+    "split": ("split",),
+}
+SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+Roles = Mapping[str, tuple[str, ...]]
+
+
+def chosen_roles(roles: Roles, columns: Mapping[str, str] | None) -> Roles:
+    """The candidate columns of each role, once the user's choices are applied."""
+    if columns is None:
+        return roles
+    if not isinstance(columns, Mapping):
+        raise WorkbenchError(
+            f"columns= maps a role ({', '.join(roles)}) to your column's name, not {columns!r}."
+        )
+    chosen = {}
+    for given, name in columns.items():
+        role = f"{given}s" if f"{given}s" in roles else given
+        check_choice("role in columns=", role, roles)
+        chosen[role] = column_name(str(name))
+    return {
+        role: (chosen[role],)
+        if role in chosen
+        else tuple(name for name in names if name not in chosen.values())
+        for role, names in roles.items()
+    }
+
+
+def check_chosen_columns(row: Row, columns: Mapping[str, str] | None) -> None:
+    for name in (columns or {}).values():
+        row.require(column_name(str(name)))
+
+
+def has_question_and_answers(names: Collection[str], roles: Roles) -> bool:
+    return all(any(name in names for name in roles[role]) for role in ("question", "answers"))
+
+
+def describe_columns(row: Row, roles: Roles) -> str:
+    used = _columns(row, roles)
+    kept = row.scalars(*(name for name in row.values if name not in used.values()))
+    unused = [name for name in row.values if name not in used.values() and name not in kept]
+    parts = [", ".join(f"{role} from {name!r}" for role, name in used.items())]
+    parts += [f"kept in meta: {preview(kept, 12)}"] if kept else []
+    parts += [f"not used unless a plain value: {preview(unused, 12)}"] if unused else []
+    return f"Columns: {'; '.join(parts)}."
+
+
+def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
+    used = _columns(row, roles)
+    for role in ("question", "answers"):
+        if role not in used:
+            row.require(roles[role][0])
+    column = {role: used.get(role, "") for role in roles}
+    topics, title = row.texts(column["topics"]), row.optional(column["title"])
+    meta = row.scalars(*(name for name in row.values if name not in used.values()))
+    example = Example(
+        id=row.text(column["id"]) if column["id"] else "",
+        question=row.text(column["question"]),
+        answers=tuple(
+            dict.fromkeys(_answers(row, column["answers"]) + _answers(row, column["aliases"]))
+        ),
+        graph=Graph.from_triples(row.triples(column["graph"])),
+        split=_split(row, column["split"]),
+        group=row.optional(column["group"]) or (topics[0] if topics else title),
+        meta={**meta, "topics": list(topics)} if topics else meta,
+    )
+    gold = passages_in(row, column["gold_passages"], title)
+    gold += flagged_gold(row, column["passages"], title)
+    return with_passages(example, passages_in(row, column["passages"], title), gold)
+
+
+def _columns(row: Row, roles: Roles) -> dict[str, str]:
+    return {role: name for role, names in roles.items() if (name := one_column(row, names, role))}
+
+
+def _answers(row: Row, name: str) -> tuple[str, ...]:
+    value = row.values.get(name)
+    # SQuAD's {"text": [...], "answer_start": [...]}.
+    if isinstance(value, dict) and "text" in value:
+        return row.as_row(value, name).texts("text")
+    if isinstance(value, str) and "|" in value and row.items(name) == [value.strip()]:
+        row.remark("'|' was read as separating answers")
+        return tuple(filter(None, (row.as_text(part, name) for part in value.split("|"))))
+    return row.texts(name)
+
+
+def _split(row: Row, name: str) -> str:
+    if not name:
+        return ""
+    if (word := row.text(name).lower()) not in SPLIT_WORDS:
+        raise row.error(f"the split {word!r} is not train, validation or test")
+    return SPLIT_WORDS[word]

@@ -1,0 +1,153 @@
+"""The examples of one file, or of a folder with files for each split."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from workbench.data import own_table
+from workbench.data.delimited import Shape
+from workbench.data.graph_layouts import METAQA_COLUMNS, is_metaqa_row
+from workbench.data.intake import SUFFIXES, read_rows, suffix_of
+from workbench.data.layouts import LAYOUTS, Layout
+from workbench.data.records import Example
+from workbench.data.rows import Source
+from workbench.data.splits import SPLIT_NAMES
+from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.fingerprint import fingerprint
+
+OWN_TABLE = "table of questions"
+
+
+@dataclass(frozen=True)
+class Reading:
+    layout: str
+    examples: list[Example]
+    notes: list[str]
+
+
+def read_examples(path: Path, columns: Mapping[str, str] | None) -> Reading:
+    reading = _read_folder(path, columns) if path.is_dir() else _read_file(path, columns)
+    return replace(reading, examples=_with_ids(reading.examples))
+
+
+def _read_file(path: Path, columns: Mapping[str, str] | None) -> Reading:
+    source = Source(path)
+    roles = own_table.chosen_roles(own_table.ROLES, columns)
+    layouts = () if columns else LAYOUTS
+    shape = Shape(
+        is_header=lambda names: (
+            own_table.has_question_and_answers(names, roles)
+            or any(layout.fits(names) for layout in layouts)
+        ),
+        advice=f"columns={columns} must lead to a question and its answers, by the file's names."
+        if columns
+        else "Name the columns question and answer, or say which they are with "
+        "columns={'question': ..., 'answers': ...}.",
+        unnamed_columns=() if columns else METAQA_COLUMNS,
+        is_unnamed_row=is_metaqa_row,
+    )
+    first, rows = read_rows(source, shape)
+    layout = next((layout for layout in layouts if layout.fits(first.values)), None)
+    if layout is None:
+        own_table.check_chosen_columns(first, columns)
+        source.notes.append(own_table.describe_columns(first, roles))
+        layout = Layout(OWN_TABLE, "", partial(own_table.read_own_row, roles=roles))
+
+    examples, unanswered = [], []
+    place_of: dict[str, str] = {}
+    for row in rows:
+        example = layout.read(row)
+        if example.id in place_of:
+            raise row.error(f"the id {example.id!r} was already used on {place_of[example.id]}")
+        if example.id:
+            place_of[example.id] = row.place
+        if example.answers:
+            examples.append(example)
+        elif layout.gaps:
+            unanswered.append(example.id or row.place)
+        else:
+            raise row.error("the answer is empty")
+    if not examples:
+        raise WorkbenchError(f"{path} has no answers, so nothing in it could be scored.")
+    if unanswered:
+        source.notes.append(
+            f"{path.name}: left out {len(unanswered):,} with no answer: {preview(unanswered)}."
+        )
+        warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=4)
+    if layout.finish:
+        examples = layout.finish(examples, source)
+    return Reading(layout.name, examples, source.all_notes())
+
+
+def _read_folder(folder: Path, columns: Mapping[str, str] | None) -> Reading:
+    files, others = _split_files(folder)
+    readings = {path: _read_file(path, columns) for path in files}
+    if len(layouts := {reading.layout for reading in readings.values()}) > 1:
+        raise WorkbenchError(f"{folder} mixes layouts ({preview(sorted(layouts))}). Name one file.")
+    examples, notes = [], []
+    for path, reading in readings.items():
+        if stated := {example.split for example in reading.examples} - {"", files[path]}:
+            raise WorkbenchError(f"{path} is named {files[path]} but holds {min(stated)} rows.")
+        examples += [replace(example, split=files[path]) for example in reading.examples]
+        notes += [f"{path.relative_to(folder)}: {len(reading.examples):,} for {files[path]}."]
+        notes += reading.notes
+    if others:
+        notes.append(f"Not read, since their names give no split: {preview(others)}.")
+    given = Counter((example.split, example.id) for example in examples if example.id)
+    if repeated := [name for (_, name), count in given.items() if count > 1]:
+        raise WorkbenchError(f"Files of one split in {folder} share the ids {preview(repeated)}.")
+    if len({name for _, name in given}) < len(given):
+        examples = [
+            replace(example, id=example.id and f"{example.split}-{example.id}")
+            for example in examples
+        ]
+        notes.append("Ids repeat between the splits, so each now starts with its split's name.")
+    return Reading(layouts.pop(), examples, list(dict.fromkeys(notes)))
+
+
+def _split_files(folder: Path) -> tuple[dict[Path, str], list[Path]]:
+    """Each data file's split, in the order of the splits; and the files that name none."""
+    files, others = {}, []
+    for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
+        inside = path.relative_to(folder)
+        hidden = any(part.startswith((".", "__")) for part in inside.parts)
+        if hidden or not path.is_file() or suffix_of(path) not in SUFFIXES or "qtype" in path.name:
+            continue
+        words = re.findall("[a-z]+", str(inside).lower())
+        splits = {own_table.SPLIT_WORDS[word] for word in words if word in own_table.SPLIT_WORDS}
+        if len(splits) > 1:
+            raise WorkbenchError(f"{path} names more than one split. Load that file itself.")
+        if splits:
+            files[path] = splits.pop()
+        else:
+            others.append(inside)
+    if not files:
+        raise WorkbenchError(
+            f"{folder} has no data file with train, validation, dev or test in its name."
+            + (f" Name one of its files: {preview(others)}." if others else "")
+        )
+    for split in SPLIT_NAMES:
+        paths = [path for path in files if files[path] == split]
+        if len({(path.parent, suffix_of(path), path.suffix) for path in paths}) > 1:
+            raise WorkbenchError(
+                f"{folder} may hold its {split} split twice: "
+                f"{preview(path.relative_to(folder) for path in paths)}. Keep one form of it."
+            )
+    return dict(sorted(files.items(), key=lambda item: SPLIT_NAMES.index(item[1]))), others
+
+
+def _with_ids(examples: list[Example]) -> list[Example]:
+    """Name unnamed examples by content: row numbers would clash between two files."""
+    seen: Counter[str] = Counter()
+    named = []
+    for example in examples:
+        if not example.id:
+            name = f"q-{fingerprint([example.question, example.answers])[:12]}"
+            seen[name] += 1
+            example = replace(example, id=name if seen[name] == 1 else f"{name}-{seen[name]}")
+        named.append(example)
+    return named

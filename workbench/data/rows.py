@@ -1,0 +1,172 @@
+"""One record of a file. Its accessors check each value and name the place of a bad one."""
+
+import math
+import re
+import sys
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from workbench.data.json_values import WrittenFloat, parse_list
+from workbench.data.records import Triple
+from workbench.errors import WorkbenchError, preview
+
+TRIPLE_COLUMNS = (
+    ("head", "relation", "tail"),
+    ("subject", "predicate", "object"),
+    ("subject", "relation", "object"),
+    ("source", "relation", "target"),
+    ("src", "rel", "dst"),
+    ("subj", "prop", "obj"),
+    ("entity1", "relation", "entity2"),
+    ("h", "r", "t"),
+    ("s", "p", "o"),
+)
+
+_BRACKETED_TRIPLE = re.compile(r"\(([^;]*);([^;]*);([^;]*)\)\s*(?=\(|$)")
+_OPENS_LIST = re.compile(r"""\[\s*(?:[\[({]\s*)?['"]""")
+
+
+@lru_cache(maxsize=4096)
+def column_name(header: str) -> str:
+    """The form in which names are compared: 'Gold Label', 'goldLabel' and 'gold_label' agree."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFC", header).strip())
+    return re.sub(r"[\s_-]+", "_", words).casefold()
+
+
+@dataclass
+class Source:
+    """A file being read, and what its reader should be told about it."""
+
+    path: Path
+    notes: list[str] = field(default_factory=list)
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+
+    def all_notes(self) -> list[str]:
+        return self.notes + [
+            f"{self.path.name}: {remark} ({len(places):,} in all: {preview(places, 3)})."
+            for remark, places in self.remarks.items()
+        ]
+
+
+class Row:
+    """Values by column name. `place` is where it stands in the file, such as 'line 3'."""
+
+    def __init__(self, values: Mapping[str, Any], source: Source, place: str) -> None:
+        self.source = source
+        self.place = place
+        self.values = {column_name(str(name)): value for name, value in values.items()}
+        if len(self.values) < len(values):
+            raise self.error(f"two of the names {preview(values, 12)} differ only in spelling")
+
+    def error(self, cause: str) -> WorkbenchError:
+        return WorkbenchError(f"{self.source.path}, {self.place}: {cause}.")
+
+    def remark(self, remark: str) -> None:
+        """Tell the user something about this row; equal remarks are counted in one note."""
+        self.source.remarks.setdefault(remark, []).append(self.place)
+
+    def require(self, name: str) -> Any:
+        if name not in self.values:
+            raise self.error(f"{name!r} is missing. This row has {preview(self.values, 12)}")
+        return self.values[name]
+
+    def text(self, name: str) -> str:
+        """A value that must be there."""
+        if text := self.as_text(self.require(name), name):
+            return text
+        raise self.error(f"{name!r} is empty")
+
+    def optional(self, name: str) -> str:
+        return self.as_text(self.values.get(name), name)
+
+    def items(self, name: str, *, prose: bool = False) -> list[Any]:
+        """A list, a list written into one cell, or a single value as a list of one.
+
+        `prose` is for running text, which may well start with "[1]" and end with "[2]".
+        """
+        value = self.values.get(name)
+        if isinstance(value, list):
+            return value
+        if not isinstance(value, str):
+            return [] if value is None else [value]
+        text = value.strip()
+        if text.startswith("["):
+            if (parsed := parse_list(text)) is not None:
+                return parsed
+            if _OPENS_LIST.match(text) or (not prose and text.endswith("]") and "," in text):
+                raise self.error(
+                    f"{name!r} looks like a list but is not a valid one: {text[:60]!r}. "
+                    'Write it as ["first", "second"]'
+                )
+        return [text] if text else []
+
+    def texts(self, *names: str) -> tuple[str, ...]:
+        """The distinct, non-empty texts in some columns, in order."""
+        texts = (self.as_text(item, name) for name in names for item in self.items(name))
+        return tuple(dict.fromkeys(filter(None, texts)))
+
+    def rows(self, name: str) -> list["Row"]:
+        """A column that holds a list of objects."""
+        return [self.as_row(item, name) for item in self.items(name)]
+
+    def triples(self, name: str) -> list[Triple]:
+        """A list of triples, or the text '(head; relation; tail)(head; relation; tail)'."""
+        value = self.values.get(name)
+        if isinstance(value, str) and (text := value.strip()).startswith("("):
+            if rest := _BRACKETED_TRIPLE.sub("", text):
+                raise self.error(f"{rest[:60]!r} in {name!r} is not (head; relation; tail)")
+            return [self.as_triple(parts, name) for parts in _BRACKETED_TRIPLE.findall(text)]
+        return [self.as_triple(item, name) for item in self.items(name)]
+
+    def scalars(self, *names: str) -> dict[str, Any]:
+        """Those of the named columns that hold one plain value, for `Example.meta`."""
+        found: dict[str, Any] = {}
+        for name in names:
+            value = self.values.get(name)
+            if isinstance(value, WrittenFloat | float):
+                if math.isfinite(float(value)):
+                    found[name] = float(value)
+            elif isinstance(value, int):
+                found[name] = value
+            elif isinstance(value, str) and value.strip():
+                found[name] = self.as_text(value, name)
+        return found
+
+    def as_text(self, value: Any, name: str) -> str:
+        if isinstance(value, str):
+            text = str(value).strip()
+            if text.isascii():
+                return text
+            if re.search("[\ud800-\udfff]", text):
+                raise self.error(f"{name!r} holds half of a Unicode character: {text[:60]!a}")
+            return unicodedata.normalize("NFC", text)
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, list | tuple | dict | set | bytes) or value is Ellipsis:
+            raise self.error(f"{name!r} should hold text, not {value!r:.60}")
+        return str(value)
+
+    def as_row(self, value: Any, name: str) -> "Row":
+        if not isinstance(value, dict):
+            raise self.error(f"{name!r} should hold objects with named fields, not {value!r:.60}")
+        return Row(value, self.source, self.place)
+
+    def as_triple(self, value: Any, name: str) -> Triple:
+        if isinstance(value, dict):
+            named = self.as_row(value, name).values
+            for columns in TRIPLE_COLUMNS:
+                if named.keys() >= set(columns):
+                    return self.as_triple([named[column] for column in columns], name)
+        if not isinstance(value, list | tuple) or len(value) != 3 or None in value:
+            raise self.error(f"{value!r:.60} in {name!r} is not [head, relation, tail]")
+        # Large graphs repeat the same few names millions of times.
+        head, relation, tail = (sys.intern(self.as_text(part, name)) for part in value)
+        if not (head and relation and tail):
+            self.remark("triples with an empty part were kept")
+        return head, relation, tail
