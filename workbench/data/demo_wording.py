@@ -28,7 +28,7 @@ ATTRIBUTES = (
     ),
     Relation(
         "instrument",
-        ("piano", "guitar", "violin", "drum", "horn", "organ", "bass", "trumpet"),
+        ("piano", "guitar", "violin", "drum", "horn", "organ", "bass", "keyboard"),
         ("{s} plays the {v}.", "{s} performs on the {v}.", "The instrument of {s} is the {v}."),
         ("Which instrument is played by {s}?", "On what does {s} make music?"),
         ("What instrument does {s} play?", "What musical instrument can {s} play?"),
