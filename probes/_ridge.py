@@ -1,0 +1,55 @@
+"""Ridge regression, factored once per split for every penalty, target and permutation."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from jaxtyping import Float
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """The linear map from centred training targets to centred held-out predictions."""
+
+    encoders: tuple[np.ndarray, ...]
+    decoder: Float[np.ndarray, "rank penalty test"]
+
+    @classmethod
+    def factor(
+        cls,
+        seen: Float[np.ndarray, "train d"],
+        unseen: Float[np.ndarray, "test d"],
+        penalties: Float[np.ndarray, " penalty"],
+    ) -> "Smoother":
+        """Diagonalise the smaller Gram matrix of features centred on the training mean."""
+        primal = seen.shape[1] < len(seen)
+        spectrum, basis = np.linalg.eigh(seen.T @ seen if primal else seen @ seen.T)
+        projected = (unseen if primal else unseen @ seen.T) @ basis
+        # Directions without variance hold only rounding error, which a tiny penalty would amplify.
+        real = spectrum > spectrum[-1] * len(spectrum) * np.finfo(np.float64).eps
+        shrinkage = real[:, None] / (np.abs(spectrum)[:, None] + penalties)
+        decoder = shrinkage[:, :, None] * np.ascontiguousarray(projected.T)[:, None, :]
+        return cls((seen, basis) if primal else (basis,), decoder)
+
+    def compact(self) -> "Smoother":
+        """The same map in float32 and in its cheapest form, for many permutations."""
+        encoder = reduce(np.matmul, self.encoders).astype(np.float32)
+        decoder = self.decoder.astype(np.float32)
+        (train, rank), outputs = encoder.shape, decoder[0].size
+        if rank * (train + outputs) < train * outputs:
+            return Smoother((encoder,), decoder)
+        return Smoother((), np.tensordot(encoder, decoder, axes=1))
+
+    def encode(self, values: Float[np.ndarray, "*batch train"]) -> Float[np.ndarray, "*batch rank"]:
+        flat = reduce(np.matmul, self.encoders, values.reshape(-1, values.shape[-1]))
+        return flat.reshape(*values.shape[:-1], -1)
+
+    def decode(
+        self, codes: Float[np.ndarray, "*batch rank"]
+    ) -> Float[np.ndarray, "*batch penalty test"]:
+        return np.tensordot(codes, self.decoder, axes=1)
+
+    def __call__(
+        self, values: Float[np.ndarray, "*batch train"]
+    ) -> Float[np.ndarray, "*batch penalty test"]:
+        return self.decode(self.encode(values))

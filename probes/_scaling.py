@@ -1,0 +1,38 @@
+"""Standardisation that keeps the late digits of nearly constant features."""
+
+import numpy as np
+from jaxtyping import Float
+
+
+def mean_and_gain(
+    features: Float[np.ndarray, "n d"],
+) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
+    """Column means and inverse standard deviations in float64. A constant column has gain 0."""
+    # Offsets from one row are exact for identical values, which a rounded mean's are not.
+    offsets = np.subtract(features, features[0], dtype=np.float64)
+    shift = offsets.mean(axis=0)
+    offsets -= shift
+    mean = features[0] + shift
+    spread = np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / len(features))
+    varies = spread > 8 * np.finfo(np.float64).eps * np.abs(mean)
+    return mean, np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
+
+
+def standardize(features: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    mean, gain = mean_and_gain(features)
+    return (features - mean) * gain
+
+
+def standardize_split(
+    features: Float[np.ndarray, "n d"], train: np.ndarray, test: np.ndarray
+) -> tuple[Float[np.ndarray, "train d"], Float[np.ndarray, "test d"]]:
+    """Both parts, on the scale of the training rows."""
+    seen = features[train]
+    mean, gain = mean_and_gain(seen)
+    seen, unseen = seen - mean, features[test] - mean
+    seen *= gain
+    unseen *= gain
+    # No training row can lie beyond sqrt(n). A neuron that is almost silent in training and fires
+    # once afterwards would otherwise decide the score.
+    limit = max(10.0, np.sqrt(len(train)))
+    return seen, np.clip(unseen, -limit, limit, out=unseen)
