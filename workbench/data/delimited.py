@@ -76,7 +76,7 @@ def _find_separator(lines: list[str], source: Source, shape: Shape) -> str:
 
     filled = [line for line in lines if line.strip(_SEPARATORS + " ")]
     separator = max(_SEPARATORS, key=fitting_lines)
-    if not shape.unnamed_columns or 2 * fitting_lines(separator) < max(len(filled), 1):
+    if len(shape.unnamed_columns) < 2 or 2 * fitting_lines(separator) < max(len(filled), 1):
         number, first = next((pair for pair in enumerate(lines, 1) if pair[1].strip()), (1, ""))
         raise WorkbenchError(
             f"{source.path}, line {number}: no known columns in {first[:120]!r}. {shape.advice}"

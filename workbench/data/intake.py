@@ -1,5 +1,6 @@
 """The one way in: any supported file becomes rows with named values."""
 
+import os
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -14,12 +15,25 @@ from workbench.data.delimited import Shape, delimited_rows
 from workbench.data.json_values import json_records
 from workbench.data.rows import Row, Source
 from workbench.errors import WorkbenchError, first_line, preview
+from workbench.files import PathLike
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv", ".txt")
 
 # A bare "[" is not enough: a MetaQA question may start with "[Entity]".
 _STARTS_AS_JSON = re.compile(r"""\s*(?:\{\s*["}]|\[\s*(?:[{\]"]|\[\s*["\d]))""")
 _PARQUET_BATCH_ROWS = 256
+
+
+def existing_path(source: PathLike, advice: str = "") -> Path:
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise WorkbenchError(f"Expected the path of a file, not {source!r:.60}.{advice}")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111  (pathlib's raises on "~typo")
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise WorkbenchError(f"Could not read {path!s:.300}: {cause}.{advice}") from error
+    return path
 
 
 def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
@@ -31,6 +45,8 @@ def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
         named_json = suffix_of(source.path) in (".json", ".jsonl", ".ndjson")
         if _STARTS_AS_JSON.match(text) or (named_json and re.match(r"\s*[\[{/#]", text)):
             rows = _json_rows(text, source, shape)
+        elif _holds_plain_lines(text, source.path, shape):
+            rows = _line_rows(text, source, shape)
         else:
             rows = delimited_rows(text, source, shape)
     first = next(rows, None)
@@ -46,6 +62,24 @@ def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
 
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _holds_plain_lines(text: str, path: Path, shape: Shape) -> bool:
+    one_column = len(shape.unnamed_columns) == 1
+    return one_column and suffix_of(path) == ".txt" and not re.match(r"\s*\S[^\n]*\t\S", text)
+
+
+def _line_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
+    blocks = re.split(r"\n\s*\n", text.strip())
+    if len(blocks) > 1 and (wrapped := next((block for block in blocks if "\n" in block), None)):
+        line = text.count("\n", 0, text.index(wrapped)) + 1
+        raise WorkbenchError(
+            f"{source.path}, line {line}: a passage could be each line or each block between "
+            "blank lines. Put each passage on one line, and remove the blank lines."
+        )
+    for number, content in enumerate(text.split("\n"), 1):
+        if content.strip():
+            yield Row({shape.unnamed_columns[0]: content}, source, f"line {number}")
 
 
 def _json_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from workbench.data import claim_layouts as claims
 from workbench.data import graph_layouts as graphs
+from workbench.data import passage_layouts as texts
 from workbench.data.own_table import read_own_row
 from workbench.data.records import Example
 from workbench.data.rows import Row, Source
@@ -13,15 +15,20 @@ from workbench.data.rows import Row, Source
 class Layout:
     """`columns` are those that identify it; `a|b` accepts either name.
 
-    `finish` sees all of a file's examples. `gaps` marks published sets with unanswered rows,
-    which are left out with a warning rather than refused.
+    `confirm` looks at the first row where the names alone are too common. `finish` sees all of a
+    file's examples. `gaps` marks published sets with unanswered rows, which are left out with a
+    warning rather than refused.
     """
 
     name: str
     columns: str
     read: Callable[[Row], Example]
     finish: Callable[[Sequence[Example], Source], list[Example]] | None = None
+    confirm: Callable[[Row], bool] | None = None
     gaps: bool = False
+
+    def reads(self, row: Row) -> bool:
+        return self.fits(row.values) and (self.confirm is None or self.confirm(row))
 
     def fits(self, names: Collection[str]) -> bool:
         return all(
@@ -33,9 +40,25 @@ METAQA = Layout(
     "MetaQA", " ".join(graphs.METAQA_COLUMNS), graphs.read_metaqa, graphs.add_metaqa_types
 )
 
+_MULTIHOP = "question answer context supporting_facts"
+
 # The first that fits is used. A file that fits none is read as the user's own table.
 LAYOUTS = (
     Layout("RoG", "question answer q_entity graph", read_own_row, gaps=True),
     Layout("ExplaGraphs", "arg1|belief arg2|argument label|stance graph", graphs.read_explagraphs),
     METAQA,
+    Layout("P-RAG", "question answer augment", texts.read_prag, texts.merge_augmentations),
+    Layout("2WikiMultihopQA", f"{_MULTIHOP} evidences", texts.read_multihop),
+    Layout("HotpotQA", _MULTIHOP, texts.read_multihop),
+    Layout("PopQA", "question subj prop possible_answers", texts.read_popqa),
+    Layout("ConFiQA", "question orig_context cf_context orig_answer cf_answer", texts.read_confiqa),
+    Layout("FEVER", "claim label|gold_label", claims.read_fever, claims.finish_claims),
+    Layout("KILT", "input output", claims.read_kilt, confirm=claims.is_kilt, gaps=True),
+    Layout(
+        "ComplexWebQuestions",
+        "id question answers|answer",
+        texts.read_complex_web_question,
+        confirm=texts.is_complex_web_question,
+        gaps=True,
+    ),
 )

@@ -1,11 +1,11 @@
 """`load_data`: from a built-in name, a file or a folder to a data set."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from workbench.data.dataset import Dataset
 from workbench.data.demo import DEMO_SETS, load_demo
+from workbench.data.intake import existing_path
 from workbench.data.knowledge_base import attach_graphs
 from workbench.data.layouts import METAQA
 from workbench.data.reading import Reading, read_examples
@@ -20,7 +20,7 @@ def load_data(
     kb: PathLike | None = None,
     hops: int | None = None,
     max_triples: int | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, str | None] | None = None,
 ) -> Dataset:
     """Read a built-in data set, a file, or a folder with files for each split.
 
@@ -32,6 +32,7 @@ def load_data(
         hops: how far that graph reaches. By default the question's own hops if known, else 2.
         max_triples: the size at which that graph is cut. By default 50.
         columns: your own column for a role, such as {"question": "Frage", "answers": "Antwort"}.
+            None leaves a role unused.
     """
     check_counts(hops=hops, max_triples=max_triples)
     if isinstance(source, str) and source in DEMO_SETS:
@@ -39,29 +40,19 @@ def load_data(
         return load_demo(source)
     if kb is None:
         _refuse("without kb=", hops=hops, max_triples=max_triples)
-    path = _existing(source, f" The built-in names are {', '.join(DEMO_SETS)}.")
+    path = existing_path(source, f" The built-in names are {', '.join(DEMO_SETS)}.")
     reading = read_examples(path, columns)
     examples = reading.examples
     notes = [f"Layout: {reading.layout}, {len(examples):,} examples.", *reading.notes]
     if kb is not None:
         _check_takes_kb(reading, path)
-        examples, about = attach_graphs(examples, _existing(kb), hops=hops, max_triples=max_triples)
+        examples, about = attach_graphs(
+            examples, existing_path(kb), hops=hops, max_triples=max_triples
+        )
         notes += about
     elif reading.layout == METAQA.name:
         raise WorkbenchError(f"{path} holds MetaQA questions. Give their triple file as kb=.")
     return Dataset(examples, name=path.resolve().name, notes=notes + _evidence_notes(examples))
-
-
-def _existing(source: PathLike, advice: str = "") -> Path:
-    if not isinstance(source, str | os.PathLike) or source == "":
-        raise WorkbenchError(f"Expected the path of a file, not {source!r:.60}.{advice}")
-    path = Path(source).expanduser()
-    try:
-        path.stat()
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise WorkbenchError(f"Could not read {path!s:.300}: {cause}.{advice}") from error
-    return path
 
 
 def _refuse(when: str, **options: object) -> None:

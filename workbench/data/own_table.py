@@ -1,11 +1,12 @@
 """A user's own table of questions, read by common column names or by `columns=`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from workbench.data.passages import flagged_gold, one_column, passages_in, with_passages
+from workbench.data.passages import flagged_gold, passages_in, with_passages
 from workbench.data.records import Example, Graph
-from workbench.data.rows import Row, column_name
-from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.data.roles import Roles, role_columns
+from workbench.data.rows import Row
+from workbench.errors import preview
 
 ROLES = {
     "id": ("id", "_id", "qid", "question_id", "example_id", "uid"),
@@ -35,7 +36,7 @@ ROLES = {
         "paragraphs",
         "evidence",
     ),
-    "gold_passages": ("gold_passages", "gold_passage"),
+    "gold_passages": ("gold_passages", "gold_passage", "golden_passages"),
     "title": ("title",),
     "topics": ("topics", "topic", "q_entity", "topic_entity", "entity"),
     "group": ("group",),
@@ -52,54 +53,27 @@ SPLIT_WORDS = {
     "testing": "test",
 }
 
-Roles = Mapping[str, tuple[str, ...]]
-
-
-def chosen_roles(roles: Roles, columns: Mapping[str, str] | None) -> Roles:
-    """The candidate columns of each role, once the user's choices are applied."""
-    if columns is None:
-        return roles
-    if not isinstance(columns, Mapping):
-        raise WorkbenchError(
-            f"columns= maps a role ({', '.join(roles)}) to your column's name, not {columns!r}."
-        )
-    chosen = {}
-    for given, name in columns.items():
-        role = f"{given}s" if f"{given}s" in roles else given
-        check_choice("role in columns=", role, roles)
-        chosen[role] = column_name(str(name))
-    return {
-        role: (chosen[role],)
-        if role in chosen
-        else tuple(name for name in names if name not in chosen.values())
-        for role, names in roles.items()
-    }
-
-
-def check_chosen_columns(row: Row, columns: Mapping[str, str] | None) -> None:
-    for name in (columns or {}).values():
-        row.require(column_name(str(name)))
-
 
 def has_question_and_answers(names: Collection[str], roles: Roles) -> bool:
     return all(any(name in names for name in roles[role]) for role in ("question", "answers"))
 
 
 def describe_columns(row: Row, roles: Roles) -> str:
-    used = _columns(row, roles)
-    kept = row.scalars(*(name for name in row.values if name not in used.values()))
-    unused = [name for name in row.values if name not in used.values() and name not in kept]
+    used = role_columns(row, roles)
+    others = [name for name in row.values if name not in used.values()]
+    unused = [name for name in others if isinstance(row.values[name], list | dict)]
+    kept = [name for name in others if name not in unused]
     parts = [", ".join(f"{role} from {name!r}" for role, name in used.items())]
     parts += [f"kept in meta: {preview(kept, 12)}"] if kept else []
-    parts += [f"not used unless a plain value: {preview(unused, 12)}"] if unused else []
+    parts += [f"not used: {preview(unused, 12)}"] if unused else []
     return f"Columns: {'; '.join(parts)}."
 
 
 def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
-    used = _columns(row, roles)
+    used = role_columns(row, roles)
     for role in ("question", "answers"):
         if role not in used:
-            row.require(roles[role][0])
+            raise row.error(f"no column holds the {role}. This row has {preview(row.values, 12)}")
     column = {role: used.get(role, "") for role in roles}
     topics, title = row.texts(column["topics"]), row.optional(column["title"])
     meta = row.scalars(*(name for name in row.values if name not in used.values()))
@@ -119,15 +93,13 @@ def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
     return with_passages(example, passages_in(row, column["passages"], title), gold)
 
 
-def _columns(row: Row, roles: Roles) -> dict[str, str]:
-    return {role: name for role, names in roles.items() if (name := one_column(row, names, role))}
-
-
 def _answers(row: Row, name: str) -> tuple[str, ...]:
     value = row.values.get(name)
-    # SQuAD's {"text": [...], "answer_start": [...]}.
+    # SQuAD's answers are {"text": [...]} on the hub and [{"text": ...}] in its own files.
     if isinstance(value, dict) and "text" in value:
         return row.as_row(value, name).texts("text")
+    if any(isinstance(item, dict) for item in row.items(name)):
+        return tuple(answer.text("text") for answer in row.rows(name))
     if isinstance(value, str) and "|" in value and row.items(name) == [value.strip()]:
         row.remark("'|' was read as separating answers")
         return tuple(filter(None, (row.as_text(part, name) for part in value.split("|"))))

@@ -1,7 +1,7 @@
 """Passages named by their content, and the shapes in which files hold them."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,13 @@ def make_passage(text: str, title: str = "") -> Passage:
     return Passage(f"p-{fingerprint([title, text])}", text, title)
 
 
+def titled_passage(text: str, title: str) -> Passage:
+    """A passage whose text may be written as 'Title: ... Content: ...'."""
+    if titled := _TITLED_TEXT.fullmatch(text):
+        return make_passage(titled[2].strip(), titled[1])
+    return make_passage(text, title)
+
+
 def with_passages(
     example: Example, passages: Iterable[Passage], gold: Iterable[Passage] = ()
 ) -> Example:
@@ -40,17 +47,6 @@ def with_passages(
     ordered = first | {passage.id: passage for passage in passages if passage.id not in first}
     meta = {**example.meta, "gold_passages": list(first)} if first else example.meta
     return replace(example, passages=tuple(ordered.values()), meta=meta)
-
-
-def one_column(row: Row, names: Collection[str], role: str) -> str | None:
-    """The column that plays a role. With two candidates, choosing would be a guess."""
-    found = [name for name in names if name in row.values]
-    if len(found) > 1:
-        raise row.error(
-            f"{preview(found)} could each be the {role}. "
-            f"Remove one, or choose with columns={{{role!r}: {found[0]!r}}}"
-        )
-    return found[0] if found else None
 
 
 def passages_in(row: Row, name: str, title: str = "") -> list[Passage]:
@@ -67,7 +63,9 @@ def flagged_gold(row: Row, name: str, title: str = "") -> list[Passage]:
         _passage(row, item, name, title)
         for item in _entries(row, name)
         if isinstance(item, dict)
-        and any(row.as_row(item, name).optional(flag) in ("true", "1") for flag in _GOLD_FLAGS)
+        and any(
+            row.as_row(item, name).optional(flag).lower() in ("true", "1") for flag in _GOLD_FLAGS
+        )
     ]
 
 
@@ -97,9 +95,6 @@ def _passage(row: Row, item: Any, name: str, title: str) -> Passage:
             )
         own_title = next(filter(None, map(fields.optional, TITLE_COLUMNS)), title)
         return make_passage(joined_text(row, fields.values[columns[0]], name), own_title)
-    if isinstance(item, list) and len(item) == 2 and isinstance(item[1], list):
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[1], list):
         return make_passage(joined_text(row, item[1], name), row.as_text(item[0], name))
-    text = row.as_text(item, name)
-    if titled := _TITLED_TEXT.fullmatch(text):
-        return make_passage(titled[2].strip(), titled[1])
-    return make_passage(text, title)
+    return titled_passage(row.as_text(item, name), title)

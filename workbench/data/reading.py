@@ -14,6 +14,7 @@ from workbench.data.graph_layouts import METAQA_COLUMNS, is_metaqa_row
 from workbench.data.intake import SUFFIXES, read_rows, suffix_of
 from workbench.data.layouts import LAYOUTS, Layout
 from workbench.data.records import Example
+from workbench.data.roles import check_chosen_columns, chosen_roles
 from workbench.data.rows import Source
 from workbench.data.splits import SPLIT_NAMES
 from workbench.errors import WorkbenchError, WorkbenchWarning, preview
@@ -29,14 +30,14 @@ class Reading:
     notes: list[str]
 
 
-def read_examples(path: Path, columns: Mapping[str, str] | None) -> Reading:
+def read_examples(path: Path, columns: Mapping[str, str | None] | None) -> Reading:
     reading = _read_folder(path, columns) if path.is_dir() else _read_file(path, columns)
     return replace(reading, examples=_with_ids(reading.examples))
 
 
-def _read_file(path: Path, columns: Mapping[str, str] | None) -> Reading:
+def _read_file(path: Path, columns: Mapping[str, str | None] | None) -> Reading:
     source = Source(path)
-    roles = own_table.chosen_roles(own_table.ROLES, columns)
+    roles = chosen_roles(own_table.ROLES, columns)
     layouts = () if columns else LAYOUTS
     shape = Shape(
         is_header=lambda names: (
@@ -51,9 +52,9 @@ def _read_file(path: Path, columns: Mapping[str, str] | None) -> Reading:
         is_unnamed_row=is_metaqa_row,
     )
     first, rows = read_rows(source, shape)
-    layout = next((layout for layout in layouts if layout.fits(first.values)), None)
+    layout = next((layout for layout in layouts if layout.reads(first)), None)
     if layout is None:
-        own_table.check_chosen_columns(first, columns)
+        check_chosen_columns(first, columns)
         source.notes.append(own_table.describe_columns(first, roles))
         layout = Layout(OWN_TABLE, "", partial(own_table.read_own_row, roles=roles))
 
@@ -83,7 +84,7 @@ def _read_file(path: Path, columns: Mapping[str, str] | None) -> Reading:
     return Reading(layout.name, examples, source.all_notes())
 
 
-def _read_folder(folder: Path, columns: Mapping[str, str] | None) -> Reading:
+def _read_folder(folder: Path, columns: Mapping[str, str | None] | None) -> Reading:
     files, others = _split_files(folder)
     readings = {path: _read_file(path, columns) for path in files}
     if len(layouts := {reading.layout for reading in readings.values()}) > 1:

@@ -104,9 +104,9 @@ class Row:
                 )
         return [text] if text else []
 
-    def texts(self, *names: str) -> tuple[str, ...]:
-        """The distinct, non-empty texts in some columns, in order."""
-        texts = (self.as_text(item, name) for name in names for item in self.items(name))
+    def texts(self, name: str, *, prose: bool = False) -> tuple[str, ...]:
+        """The distinct, non-empty texts in a column, in order."""
+        texts = (self.as_text(item, name) for item in self.items(name, prose=prose))
         return tuple(dict.fromkeys(filter(None, texts)))
 
     def rows(self, name: str) -> list["Row"]:

@@ -1,0 +1,46 @@
+"""`load_passages`: a pool of passages that is kept apart from the questions."""
+
+import warnings
+from collections.abc import Mapping
+
+from workbench.data.delimited import Shape
+from workbench.data.intake import existing_path, read_rows
+from workbench.data.passages import TEXT_COLUMNS, TITLE_COLUMNS, joined_text, titled_passage
+from workbench.data.records import Passage
+from workbench.data.roles import check_chosen_columns, chosen_roles, role_columns
+from workbench.data.rows import Source
+from workbench.errors import WorkbenchWarning
+from workbench.files import PathLike
+
+
+def load_passages(
+    path: PathLike, *, columns: Mapping[str, str | None] | None = None
+) -> tuple[Passage, ...]:
+    """The distinct passages of a table, a JSON list of texts, or a .txt file with one a line.
+
+    Ids come from the content, not from the file. `columns` may name the "text" and the "title".
+    """
+    roles = chosen_roles({"text": TEXT_COLUMNS, "title": TITLE_COLUMNS}, columns)
+    shape = Shape(
+        is_header=lambda names: any(name in names for name in roles["text"]),
+        advice="Name the column of passages text, or say which it is with columns={'text': ...}.",
+        unnamed_columns=() if columns else ("text",),
+    )
+    source = Source(existing_path(path))
+    first, rows = read_rows(source, shape)
+    check_chosen_columns(first, columns)
+    pool: dict[str, Passage] = {}
+    for row in rows:
+        used = role_columns(row, roles)
+        name = used.get("text", "text")
+        text = joined_text(row, row.require(name), name)
+        passage = titled_passage(text, row.optional(used.get("title", "")))
+        if not passage.text:
+            raise row.error(f"{name!r} is empty")
+        if passage.id in pool:
+            row.remark("repeated passages were kept once")
+        pool[passage.id] = passage
+    # A tuple has nowhere to carry notes.
+    for note in source.all_notes():
+        warnings.warn(note, WorkbenchWarning, stacklevel=2)
+    return tuple(pool.values())
