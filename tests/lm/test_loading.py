@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModel
+
+import workbench as wb
+from tests.tiny import tiny_hf_model, tiny_lm, tiny_tokenizer
+from workbench.hub import loading_from_hub
+from workbench.lm.families import FAMILIES
+
+ROW = wb.Row(question="what colour", answer="red")
+
+
+def saved(model, folder):
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_bfloat16_checkpoint_loads_in_float32_on_the_cpu(family, tmp_path):
+    lm = wb.load_model(saved(tiny_hf_model(family).bfloat16(), tmp_path), device="cpu")
+    assert lm.dtype == torch.float32
+    halved = wb.load_model(tmp_path, device="cpu", dtype="bfloat16")
+    assert halved.dtype == torch.bfloat16
+    assert halved.lens(torch.ones(32)).dtype == torch.float32
+    assert halved.checkpoint_id() == lm.checkpoint_id()
+    assert halved.provenance() != lm.provenance()
+
+
+def test_a_loaded_half_precision_model_is_kept_but_warned_about():
+    with pytest.warns(wb.WorkbenchWarning, match="dtype='float32'"):
+        lm = wb.load_model(tiny_hf_model("llama").bfloat16(), tokenizer=tiny_tokenizer())
+    assert lm.dtype == torch.bfloat16
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_gives_the_cpus_results(tmp_path):
+    saved(tiny_hf_model("llama"), tmp_path)
+    on_cpu = wb.load_model(tmp_path, device="cpu").run([ROW])
+    on_gpu = wb.load_model(tmp_path, dtype="float32").run([ROW])
+    assert on_gpu.nll[0] == pytest.approx(on_cpu.nll[0], rel=1e-3)
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    assert wb.load_model(tmp_path).dtype == (torch.bfloat16 if native else torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"final_norm": "layers.0.input_layernorm"}, "lens differs"),
+        ({"ffn_out": "mlp"}, "do not add up"),
+    ],
+)
+def test_a_wrong_table_entry_is_refused(wrong, message, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "gemma2", replace(FAMILIES["gemma2"], **wrong))
+    with pytest.raises(wb.WorkbenchError, match=message):
+        tiny_lm("gemma2")
+
+
+def test_provenance_changes_with_any_weight_and_under_hooks():
+    lm = tiny_lm()
+    before = lm.provenance()
+    assert before == tiny_lm().provenance()
+    with lm.hooks([("soft_token", print)]):
+        assert lm.provenance() != lm.provenance()
+    lm.blocks[1].mlp.up_proj.weight.data[3, 3] += 1e-6
+    assert lm.provenance() != before
+
+
+def test_bad_models_are_refused_with_the_cause(tmp_path, text_encoder):
+    headless = saved(AutoModel.from_config(tiny_hf_model("llama").config), tmp_path / "headless")
+    truncated = saved(tiny_hf_model("llama"), tmp_path / "truncated")
+    (truncated / "model.safetensors").write_bytes(b"\x00" * 5)
+    for model, options, message in [
+        (tmp_path / "missing", {}, "no such folder"),
+        (tmp_path, {}, "not a whole Hugging Face model folder"),
+        (truncated, {}, "not a whole Hugging Face model folder"),
+        (text_encoder, {}, "architecture 'bert', which is not supported"),
+        (headless, {}, "lacks lm_head.weight"),
+        (headless, {"device": "abacus"}, "device 'abacus'"),
+        (headless, {"dtype": "int8"}, "Unknown dtype"),
+        (tiny_hf_model("gpt2"), {}, "needs its tokenizer"),
+        (
+            tiny_hf_model("gpt2").base_model,
+            {"tokenizer": tiny_tokenizer()},
+            "no language-model head",
+        ),
+        (
+            tiny_hf_model("gpt2"),
+            {"tokenizer": tiny_tokenizer(), "prompt": "chat"},
+            "no chat template",
+        ),
+    ]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.load_model(model, **options)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "offline", "message"),
+    [
+        ("You are trying to access a gated repo.", "0", "hf auth login"),
+        ("no connection", "1", "HF_HUB_OFFLINE"),
+        ("not a valid model identifier", "0", "Check the spelling"),
+    ],
+)
+def test_hub_failures_name_the_fix(complaint, offline, message, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+    with pytest.raises(wb.WorkbenchError, match=message), loading_from_hub("some/name", "model"):
+        raise OSError(complaint)

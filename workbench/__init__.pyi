@@ -1,0 +1,9 @@
+from .data.dataset import Dataset as Dataset
+from .data.loading import load_data as load_data
+from .data.records import Example as Example
+from .data.records import Graph as Graph
+from .errors import WorkbenchError as WorkbenchError
+from .errors import WorkbenchWarning as WorkbenchWarning
+from .lm.loading import load_model as load_model
+from .lm.rows import Edit as Edit
+from .lm.rows import Row as Row

@@ -1,0 +1,53 @@
+"""What the runner takes: rows, each with its own text, soft tokens and edits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jaxtyping import Float
+from torch import Tensor
+
+from workbench.errors import check_choice
+from workbench.fingerprint import fingerprint, tensor_fingerprint
+
+# Every prompt position belongs to exactly one of these, unless the prompt ends on its question.
+PROMPT_PARTS = ("soft_token", "evidence", "question", "template", "last_prompt")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Change one site's activations, given as [position, width], at one part of the prompt."""
+
+    site: str
+    at: str
+    change: Callable[[Float[Tensor, "position width"]], Float[Tensor, "position width"]]
+
+    def __post_init__(self) -> None:
+        check_choice("part of the prompt", self.at, (*PROMPT_PARTS, "prompt"))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Row:
+    """One input, laid out as: start of prompt, soft tokens, evidence, question.
+
+    `answer` is the text whose likelihood is scored. `evidence_limit` cuts the evidence to that
+    many tokens. With `verbatim`, no template is applied and the texts are used as they are.
+    """
+
+    id: str = ""
+    question: str
+    evidence: str = ""
+    answer: str | None = None
+    soft_tokens: Float[Tensor, "slot width"] | None = None
+    edits: tuple[Edit, ...] = ()
+    evidence_limit: int | None = None
+    verbatim: bool = False
+
+    @property
+    def slots(self) -> int:
+        return 0 if self.soft_tokens is None else len(self.soft_tokens)
+
+    def key(self) -> str:
+        """Equal for rows that must give the same outcome."""
+        soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
+        texts = [self.question, self.evidence, self.answer, self.evidence_limit, self.verbatim]
+        return fingerprint([texts, soft, [id(edit) for edit in self.edits]])
