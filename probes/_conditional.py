@@ -13,7 +13,7 @@ from jaxtyping import Float
 from probes._models import DEFAULT_PENALTIES, Model
 from probes._nested import HeldOut, cross_validate, points
 from probes._resampling import p_values, sum_by_group
-from probes._scaling import standardize
+from probes._scaling import row_codes, standardize
 from probes._tasks import Task
 
 # Folds train on each other's rows, so each pair of rows enters the total gain twice, and its
@@ -60,7 +60,7 @@ class GainTest:
         knowing anything more, so it has to be removed before the gain is tested.
         """
         site = standardize(features)
-        distinct = len({row.tobytes() for row in np.hstack([features, self._baseline])})
+        distinct = row_codes(np.hstack([features, self._baseline])).max() + 1
         basis = self._basis
         if basis.shape[1] > 0.75 * distinct:
             warnings.warn(

@@ -103,10 +103,13 @@ class Rows:
         return table.iloc[positions]
 
     def _check_index(self, index: pd.Index, what: str) -> None:
-        if index.equals(pd.RangeIndex(len(index))) and not self._joins:
-            return
         if self._index is None:
             self._index = index
+        # A default index names no rows, unless the other input holds the same ones reordered.
+        unnamed = any(side.equals(pd.RangeIndex(len(side))) for side in (index, self._index))
+        if unnamed and set(index) != set(self._index):
+            if not self._joins and self._index.equals(pd.RangeIndex(len(index))):
+                self._index = index
         elif list(index) != list(self._index):
             raise ValueError(
                 f"{what} is indexed differently from the other inputs. "

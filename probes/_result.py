@@ -19,7 +19,8 @@ class Sweep:
         interval: 95% bootstrap interval of `score`, over groups.
         p_value: For "no site carries the labels", or with a baseline "no site adds to it".
             NaN if there were no permutations.
-        chance: Mean score with permuted labels; without those, the best constant prediction's.
+        chance: Mean score with permuted labels. With a baseline or no permutations, the score of
+            the best constant prediction.
         baseline_score: Score of the baseline features alone, if any were given.
         effect: The share of the gap from the reference score to 1 that `score` closes.
         predictions: The held-out predictions behind `score`, indexed by example id.

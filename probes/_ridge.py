@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+
+from probes._scaling import row_codes
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,10 @@ class Smoother:
     """The linear map from centred training targets to centred held-out predictions."""
 
     encoders: tuple[np.ndarray, ...]
-    decoder: Float[np.ndarray, "rank penalty test"]
+    decoder: Float[np.ndarray, "rank penalty distinct"]
+    # Identical held-out rows are predicted once and copied. Rounding in a matrix product depends on
+    # a row's position, and would otherwise break their ties.
+    copies: Int[np.ndarray, " test"]
 
     @classmethod
     def factor(
@@ -22,6 +27,8 @@ class Smoother:
         penalties: Float[np.ndarray, " penalty"],
     ) -> "Smoother":
         """Diagonalise the smaller Gram matrix of features centred on the training mean."""
+        copies = row_codes(unseen)
+        unseen = unseen[np.unique(copies, return_index=True)[1]]
         primal = seen.shape[1] < len(seen)
         spectrum, basis = np.linalg.eigh(seen.T @ seen if primal else seen @ seen.T)
         projected = (unseen if primal else unseen @ seen.T) @ basis
@@ -29,7 +36,12 @@ class Smoother:
         real = spectrum > spectrum[-1] * len(spectrum) * np.finfo(np.float64).eps
         shrinkage = real[:, None] / (np.abs(spectrum)[:, None] + penalties)
         decoder = shrinkage[:, :, None] * np.ascontiguousarray(projected.T)[:, None, :]
-        return cls((seen, basis) if primal else (basis,), decoder)
+        return cls((seen, basis) if primal else (basis,), decoder, copies)
+
+    @property
+    def outputs(self) -> int:
+        """Predictions per target: one for each penalty and held-out row."""
+        return self.decoder.shape[1] * len(self.copies)
 
     def compact(self) -> "Smoother":
         """The same map in float32 and in its cheapest form, for many permutations."""
@@ -37,8 +49,8 @@ class Smoother:
         decoder = self.decoder.astype(np.float32)
         (train, rank), outputs = encoder.shape, decoder[0].size
         if rank * (train + outputs) < train * outputs:
-            return Smoother((encoder,), decoder)
-        return Smoother((), np.tensordot(encoder, decoder, axes=1))
+            return Smoother((encoder,), decoder, self.copies)
+        return Smoother((), np.tensordot(encoder, decoder, axes=1), self.copies)
 
     def encode(self, values: Float[np.ndarray, "*batch train"]) -> Float[np.ndarray, "*batch rank"]:
         flat = reduce(np.matmul, self.encoders, values.reshape(-1, values.shape[-1]))
@@ -47,7 +59,9 @@ class Smoother:
     def decode(
         self, codes: Float[np.ndarray, "*batch rank"]
     ) -> Float[np.ndarray, "*batch penalty test"]:
-        return np.tensordot(codes, self.decoder, axes=1)
+        distinct = np.tensordot(codes, self.decoder, axes=1)
+        repeats = distinct.shape[-1] < len(self.copies)
+        return distinct.take(self.copies, axis=-1) if repeats else distinct
 
     def __call__(
         self, values: Float[np.ndarray, "*batch train"]

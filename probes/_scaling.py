@@ -1,7 +1,7 @@
-"""Standardisation that keeps the late digits of nearly constant features."""
+"""Preparing features without losing the late digits of nearly constant ones."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 
 def mean_and_gain(
@@ -36,3 +36,10 @@ def standardize_split(
     # once afterwards would otherwise decide the score.
     limit = max(10.0, np.sqrt(len(train)))
     return seen, np.clip(unseen, -limit, limit, out=unseen)
+
+
+def row_codes(values: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
+    """Number the distinct rows in order of appearance, much faster than `np.unique` on an axis."""
+    seen: dict[bytes, int] = {}
+    rows = np.add(values, 0.0, order="C")  # -0.0 becomes 0.0
+    return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])

@@ -195,7 +195,7 @@ class _Search:
 
     def _interval(self, held_out: list[HeldOut]) -> tuple[float, float]:
         earned, possible = (
-            self.resamples @ sum_by_group(side, self.groups)
+            self.resamples @ sum_by_group(side, self.groups).astype(np.float32)
             for side in nested.points(held_out, self.task)
         )
         bounds = np.nanquantile(pooled_score(earned, possible), [0.025, 0.975])

@@ -7,12 +7,13 @@ possible. Both add up over rows and folds, so pooling and resampling need no oth
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from probes._ridge import Smoother
+from probes._scaling import row_codes
 
 # Rows of the targets, one line per permutation.
 RowSets = Int[np.ndarray, "order row"]
@@ -66,9 +67,7 @@ class Task(ABC):
     @cached_property
     def codes(self) -> Int[np.ndarray, " n"]:
         """One integer per row, equal where the labels are."""
-        seen: dict[Any, int] = {}
-        rows = np.ascontiguousarray(self.targets.T + 0.0)
-        return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
+        return row_codes(self.targets.T)
 
     @cached_property
     def targets32(self) -> Float[np.ndarray, "target n"]:
@@ -76,7 +75,7 @@ class Task(ABC):
 
     def ridge_totals(self, smoother: Smoother, train: RowSets, test: RowSets) -> Iterator[Totals]:
         """`totals` of a ridge probe under many permutations, a batch of them at a time."""
-        for batch in batches(len(train), len(self.targets) * smoother.decoder[0].size):
+        for batch in batches(len(train), len(self.targets) * smoother.outputs):
             values = self.targets32.take(train[batch], axis=1)
             values -= values.mean(axis=-1, keepdims=True)
             yield self.totals(smoother(values), train[batch], test[batch])

@@ -109,7 +109,7 @@ class Retrieval(_VectorTask):
 
     def ridge_totals(self, smoother: Smoother, train: RowSets, test: RowSets) -> Iterator[Totals]:
         targets = self.targets32
-        for batch in batches(len(train), test.shape[1] * smoother.decoder[0].size):
+        for batch in batches(len(train), test.shape[1] * smoother.outputs):
             seen, unseen = train[batch], test[batch]
             if self._prefers_gram():
                 codes = smoother.encode(self._cosine_numerators(seen, unseen))
