@@ -1,6 +1,6 @@
 """Simulated studies with known truth. Run this file to print how often each gives p <= 0.05."""
 
-import sys
+import argparse
 import warnings
 from functools import partial
 
@@ -80,9 +80,9 @@ STUDIES = {
 }
 
 
-def finding_rate(study, runs):
+def finding_rate(study, runs, first_seed=0):
     found = 0
-    for seed in range(runs):
+    for seed in range(first_seed, first_seed + runs):
         features, labels, options = STUDIES[study](np.random.default_rng(seed))
         result = probes.sweep(
             features, labels, permutations=39, control=False, progress=False, seed=seed, **options
@@ -92,8 +92,15 @@ def finding_rate(study, runs):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part_of_name", nargs="?", default="")
+    parser.add_argument("--runs", type=int)
+    parser.add_argument("--first-seed", type=int, default=0)
+    arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "The baseline has too many")
     for name in STUDIES:
-        if len(sys.argv) == 1 or sys.argv[1] in name:
-            runs = 40 if "wide" in name or "power" in name else 80 if "baseline" in name else 300
-            print(f"{name:36} {finding_rate(name, runs):6.1%} of {runs}", flush=True)
+        if arguments.part_of_name in name:
+            usual = 40 if "wide" in name or "power" in name else 80 if "baseline" in name else 300
+            runs = arguments.runs or usual
+            rate = finding_rate(name, runs, arguments.first_seed)
+            print(f"{name:36} {rate:6.1%} of {runs}", flush=True)
