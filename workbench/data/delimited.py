@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,10 +26,16 @@ class Shape:
     advice: str
     unnamed_columns: tuple[str, ...] = ()
     is_unnamed_row: Callable[[list[str]], bool] = lambda cells: True
+    near_miss: Callable[[Collection[str]], str] = lambda names: ""
+
+    def advise(self, names: Collection[str]) -> str:
+        return self.near_miss(names) + self.advice
 
 
 def delimited_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    # Excel's hint. It becomes a blank line, so that line numbers stay right.
+    text = re.sub(r"\Asep=.(?=\n)", "", text)
     lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     if found := _find_header(lines, shape):
         skipped, separator = found
@@ -78,8 +85,15 @@ def _find_separator(lines: list[str], source: Source, shape: Shape) -> str:
     separator = max(_SEPARATORS, key=fitting_lines)
     if len(shape.unnamed_columns) < 2 or 2 * fitting_lines(separator) < max(len(filled), 1):
         number, first = next((pair for pair in enumerate(lines, 1) if pair[1].strip()), (1, ""))
+        advice = shape.advise([column_name(cell) for cell in re.split(r"[\t|;,]", first[:1000])])
         raise WorkbenchError(
-            f"{source.path}, line {number}: no known columns in {first[:120]!r}. {shape.advice}"
+            f"{source.path}, line {number}: no known columns in {first[:120]!r}. {advice}"
+        )
+    rivals = [other for other in _SEPARATORS if fitting_lines(other) == fitting_lines(separator)]
+    if len(rivals) > 1 and separator != "\t":
+        raise WorkbenchError(
+            f"{source.path}: the separator could be {' or '.join(map(repr, rivals))}. "
+            "Separate the cells with tabs."
         )
     return separator
 

@@ -31,7 +31,7 @@ def read_explagraphs(row: Row) -> Example:
 
 
 def is_metaqa_row(cells: list[str]) -> bool:
-    return bool(_MARKED_TOPIC.search(cells[0]))
+    return bool(_MARKED_TOPIC.search(cells[0])) and "\t" not in cells[0]
 
 
 def read_metaqa(row: Row) -> Example:

@@ -55,7 +55,7 @@ def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
     if not shape.is_header(first.values) and tuple(first.values) != shape.unnamed_columns:
         raise first.error(
             f"no known layout has the columns {preview(first.values, 12)}. "
-            + shape.advice.removesuffix(".")
+            + shape.advise(first.values).removesuffix(".")
         )
     return first, chain([first], rows)
 
@@ -118,11 +118,13 @@ def _parquet_rows(source: Source) -> Iterator[Row]:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             if sum(group.total_byte_size for group in groups) > decoding.MAX_BYTES:
                 raise decoding.too_large(source.path)
+            if len(set(names := file.schema_arrow.names)) < len(names):
+                raise WorkbenchError(f"{source.path} repeats a column: {preview(names, 12)}.")
             batches = file.iter_batches(_PARQUET_BATCH_ROWS)
             records = chain.from_iterable(batch.to_pylist() for batch in batches)
             for number, record in enumerate(records, 1):
                 yield Row(record, source, f"row {number}")
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise WorkbenchError(
             f"{source.path} is not a whole Parquet file: {first_line(error)}"
         ) from error

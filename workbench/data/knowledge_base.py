@@ -79,7 +79,14 @@ class KnowledgeBase:
 def read_triples(source: Source) -> list[Triple]:
     first, rows = read_rows(source, _TRIPLES)
     columns = next(columns for columns in TRIPLE_COLUMNS if set(columns) <= first.values.keys())
-    return [row.as_triple([row.text(name) for name in columns], "triple") for row in rows]
+    triples = [row.as_triple([row.text(name) for name in columns], "triple") for row in rows]
+    heads, relations, tails = (len(set(column)) for column in zip(*triples, strict=True))
+    if relations > 10 * min(heads, tails) and relations > max(heads, tails) / 2:
+        source.notes.append(
+            f"{source.path.name} has {heads:,} heads, {relations:,} relations and {tails:,} tails. "
+            "If its order is not head, relation, tail, add a header with those three names."
+        )
+    return triples
 
 
 def attach_graphs(

@@ -31,11 +31,17 @@ class Layout:
         return self.fits(row.values) and (self.confirm is None or self.confirm(row))
 
     def fits(self, names: Collection[str]) -> bool:
-        return all(
-            any(name in names for name in choice.split("|")) for choice in self.columns.split()
-        )
+        return not self.missing(names)
+
+    def missing(self, names: Collection[str]) -> list[str]:
+        choices = (choice.split("|") for choice in self.columns.split())
+        return [choice[0] for choice in choices if not any(name in names for name in choice)]
 
 
+ROG = Layout("RoG", "question answer q_entity graph", read_own_row, gaps=True)
+EXPLAGRAPHS = Layout(
+    "ExplaGraphs", "arg1|belief arg2|argument label|stance graph", graphs.read_explagraphs
+)
 METAQA = Layout(
     "MetaQA", " ".join(graphs.METAQA_COLUMNS), graphs.read_metaqa, graphs.add_metaqa_types
 )
@@ -44,8 +50,8 @@ _MULTIHOP = "question answer context supporting_facts"
 
 # The first that fits is used. A file that fits none is read as the user's own table.
 LAYOUTS = (
-    Layout("RoG", "question answer q_entity graph", read_own_row, gaps=True),
-    Layout("ExplaGraphs", "arg1|belief arg2|argument label|stance graph", graphs.read_explagraphs),
+    ROG,
+    EXPLAGRAPHS,
     METAQA,
     Layout("P-RAG", "question answer augment", texts.read_prag, texts.merge_augmentations),
     Layout("2WikiMultihopQA", f"{_MULTIHOP} evidences", texts.read_multihop),
@@ -62,3 +68,11 @@ LAYOUTS = (
         gaps=True,
     ),
 )
+
+
+def near_miss(names: Collection[str]) -> str:
+    """A hint for a file that lacks just one of a layout's columns."""
+    for layout in LAYOUTS:
+        if len(layout.columns.split()) > 3 and len(missing := layout.missing(names)) == 1:
+            return f"It would be {layout.name} with a column {missing[0]!r}. "
+    return ""

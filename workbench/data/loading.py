@@ -7,7 +7,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.demo import DEMO_SETS, load_demo
 from workbench.data.intake import existing_path
 from workbench.data.knowledge_base import attach_graphs
-from workbench.data.layouts import METAQA
+from workbench.data.layouts import EXPLAGRAPHS, METAQA
 from workbench.data.reading import Reading, read_examples
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_counts, preview
@@ -52,7 +52,11 @@ def load_data(
         notes += about
     elif reading.layout == METAQA.name:
         raise WorkbenchError(f"{path} holds MetaQA questions. Give their triple file as kb=.")
-    return Dataset(examples, name=path.resolve().name, notes=notes + _evidence_notes(examples))
+    notes += _missing_evidence(examples)
+    # A stance is not a node.
+    if reading.layout != EXPLAGRAPHS.name and any(example.graph.nodes for example in examples):
+        notes.append(_answer_coverage(examples))
+    return Dataset(examples, name=path.resolve().name, notes=notes)
 
 
 def _refuse(when: str, **options: object) -> None:
@@ -71,15 +75,19 @@ def _check_takes_kb(reading: Reading, path: Path) -> None:
         )
 
 
-def _evidence_notes(examples: Sequence[Example]) -> list[str]:
-    notes, total = [], len(examples)
-    if any(example.graph.nodes for example in examples):
-        if empty := [example.id for example in examples if not example.graph.nodes]:
-            notes.append(f"Empty graphs ({len(empty):,}): {preview(empty, 10)}.")
-        held = sum(not set(example.answers).isdisjoint(example.graph.nodes) for example in examples)
-        notes.append(
-            f"An answer is a node of the graph in {held:,} of {total:,} ({held / total:.1%})."
-        )
-    if 0 < len(bare := [example.id for example in examples if not example.passages]) < total:
-        notes.append(f"No passages ({len(bare):,}): {preview(bare, 10)}.")
-    return notes
+def _missing_evidence(examples: Sequence[Example]) -> list[str]:
+    lacking = {
+        "Empty graphs": [example.id for example in examples if not example.graph.nodes],
+        "No passages": [example.id for example in examples if not example.passages],
+    }
+    return [
+        f"{what} ({len(ids):,}): {preview(ids, 10)}."
+        for what, ids in lacking.items()
+        if 0 < len(ids) < len(examples)
+    ]
+
+
+def _answer_coverage(examples: Sequence[Example]) -> str:
+    held = sum(not set(example.answers).isdisjoint(example.graph.nodes) for example in examples)
+    total = len(examples)
+    return f"An answer is a node of the graph in {held:,} of {total:,} ({held / total:.1%})."

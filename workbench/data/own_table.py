@@ -60,13 +60,9 @@ def has_question_and_answers(names: Collection[str], roles: Roles) -> bool:
 
 def describe_columns(row: Row, roles: Roles) -> str:
     used = role_columns(row, roles)
-    others = [name for name in row.values if name not in used.values()]
-    unused = [name for name in others if isinstance(row.values[name], list | dict)]
-    kept = [name for name in others if name not in unused]
-    parts = [", ".join(f"{role} from {name!r}" for role, name in used.items())]
-    parts += [f"kept in meta: {preview(kept, 12)}"] if kept else []
-    parts += [f"not used: {preview(unused, 12)}"] if unused else []
-    return f"Columns: {'; '.join(parts)}."
+    kept = row.scalars(*(name for name in row.values if name not in used.values()))
+    played = ", ".join(f"{role} from {name!r}" for role, name in used.items())
+    return f"Columns: {played}" + (f"; kept in meta: {preview(kept, 12)}." if kept else ".")
 
 
 def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
@@ -94,7 +90,7 @@ def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
 
 
 def _answers(row: Row, name: str) -> tuple[str, ...]:
-    value = row.values.get(name)
+    value = row.get(name)
     # SQuAD's answers are {"text": [...]} on the hub and [{"text": ...}] in its own files.
     if isinstance(value, dict) and "text" in value:
         return row.as_row(value, name).texts("text")

@@ -46,7 +46,11 @@ def read_popqa(row: Row) -> Example:
             dict.fromkeys(filter(None, (row.optional("obj"), *row.texts("possible_answers"))))
         ),
         group=row.optional("subj"),
-        meta={"type": row.text("prop"), **row.scalars("s_pop", "o_pop", "pop_bucket")},
+        meta={
+            "type": row.text("prop"),
+            **row.counts("s_pop", "o_pop"),
+            **row.scalars("pop_bucket"),
+        },
     )
     return with_passages(example, passages_in(row, "contexts"), passages_in(row, "gold_passage"))
 

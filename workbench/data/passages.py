@@ -75,7 +75,7 @@ def joined_text(row: Row, value: Any, name: str) -> str:
 
 
 def _entries(row: Row, name: str) -> list[Any]:
-    value = row.values.get(name)
+    value = row.get(name)
     # The Hugging Face hub stores a list of objects as one object of lists.
     if isinstance(value, dict) and value and all(isinstance(held, list) for held in value.values()):
         if len({len(held) for held in value.values()}) > 1:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +12,10 @@ from workbench.data import own_table
 from workbench.data.delimited import Shape
 from workbench.data.graph_layouts import METAQA_COLUMNS, is_metaqa_row
 from workbench.data.intake import SUFFIXES, read_rows, suffix_of
-from workbench.data.layouts import LAYOUTS, Layout
+from workbench.data.layouts import LAYOUTS, ROG, Layout, near_miss
 from workbench.data.records import Example
-from workbench.data.roles import check_chosen_columns, chosen_roles
-from workbench.data.rows import Source
+from workbench.data.roles import Columns, Roles, check_chosen_columns, chosen_roles
+from workbench.data.rows import Row, Source
 from workbench.data.splits import SPLIT_NAMES
 from workbench.errors import WorkbenchError, WorkbenchWarning, preview
 from workbench.fingerprint import fingerprint
@@ -30,34 +30,47 @@ class Reading:
     notes: list[str]
 
 
-def read_examples(path: Path, columns: Mapping[str, str | None] | None) -> Reading:
+def read_examples(path: Path, columns: Columns) -> Reading:
     reading = _read_folder(path, columns) if path.is_dir() else _read_file(path, columns)
     return replace(reading, examples=_with_ids(reading.examples))
 
 
-def _read_file(path: Path, columns: Mapping[str, str | None] | None) -> Reading:
-    source = Source(path)
-    roles = chosen_roles(own_table.ROLES, columns)
-    layouts = () if columns else LAYOUTS
-    shape = Shape(
-        is_header=lambda names: (
-            own_table.has_question_and_answers(names, roles)
-            or any(layout.fits(names) for layout in layouts)
-        ),
-        advice=f"columns={columns} must lead to a question and its answers, by the file's names."
+def _shape(roles: Roles, columns: Columns) -> Shape:
+    def is_header(names: Collection[str]) -> bool:
+        if own_table.has_question_and_answers(names, roles):
+            return True
+        return any(layout.fits(names) for layout in LAYOUTS)
+
+    advice = (
+        f"With columns={columns}, the file must still have a question and answers."
         if columns
         else "Name the columns question and answer, or say which they are with "
-        "columns={'question': ..., 'answers': ...}.",
-        unnamed_columns=() if columns else METAQA_COLUMNS,
-        is_unnamed_row=is_metaqa_row,
+        "columns={'question': ..., 'answers': ...}."
     )
-    first, rows = read_rows(source, shape)
-    layout = next((layout for layout in layouts if layout.reads(first)), None)
-    if layout is None:
-        check_chosen_columns(first, columns)
-        source.notes.append(own_table.describe_columns(first, roles))
-        layout = Layout(OWN_TABLE, "", partial(own_table.read_own_row, roles=roles))
+    return Shape(is_header, advice, METAQA_COLUMNS, is_metaqa_row, near_miss)
 
+
+def _choose_layout(first: Row, roles: Roles, columns: Columns) -> Layout:
+    layout = next((layout for layout in LAYOUTS if layout.reads(first)), None)
+    if layout and not columns:
+        return layout
+    # Overriding a layout loses what only its reader knows, so that has to be meant.
+    overridden = all(roles[role] != own_table.ROLES[role] for role in ("question", "answers"))
+    if layout and layout is not ROG and not overridden:
+        raise WorkbenchError(
+            f"columns= does not apply to {first.source.path}, which is in the {layout.name} "
+            "layout. To read it as a plain table instead, name both 'question' and 'answers'."
+        )
+    check_chosen_columns(first, columns)
+    first.source.notes.append(own_table.describe_columns(first, roles))
+    return Layout(OWN_TABLE, "", partial(own_table.read_own_row, roles=roles))
+
+
+def _read_file(path: Path, columns: Columns) -> Reading:
+    source = Source(path)
+    roles = chosen_roles(own_table.ROLES, columns)
+    first, rows = read_rows(source, _shape(roles, columns))
+    layout = _choose_layout(first, roles, columns)
     examples, unanswered = [], []
     place_of: dict[str, str] = {}
     for row in rows:
@@ -79,12 +92,14 @@ def _read_file(path: Path, columns: Mapping[str, str | None] | None) -> Reading:
             f"{path.name}: left out {len(unanswered):,} with no answer: {preview(unanswered)}."
         )
         warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=4)
+    if unused := [name for name in first.values if name not in first.used]:
+        source.notes.append(f"Columns not used: {preview(unused, 12)}.")
     if layout.finish:
         examples = layout.finish(examples, source)
     return Reading(layout.name, examples, source.all_notes())
 
 
-def _read_folder(folder: Path, columns: Mapping[str, str | None] | None) -> Reading:
+def _read_folder(folder: Path, columns: Columns) -> Reading:
     files, others = _split_files(folder)
     readings = {path: _read_file(path, columns) for path in files}
     if len(layouts := {reading.layout for reading in readings.values()}) > 1:

@@ -6,9 +6,10 @@ from workbench.data.rows import Row, column_name
 from workbench.errors import WorkbenchError, check_choice, preview
 
 Roles = Mapping[str, tuple[str, ...]]
+Columns = Mapping[str, str | None] | None
 
 
-def chosen_roles(roles: Roles, columns: Mapping[str, str | None] | None) -> Roles:
+def chosen_roles(roles: Roles, columns: Columns) -> Roles:
     """The candidate columns of each role, once the user's choices are applied."""
     if columns is None:
         return roles
@@ -28,7 +29,7 @@ def chosen_roles(roles: Roles, columns: Mapping[str, str | None] | None) -> Role
     }
 
 
-def check_chosen_columns(row: Row, columns: Mapping[str, str | None] | None) -> None:
+def check_chosen_columns(row: Row, columns: Columns) -> None:
     for name in (columns or {}).values():
         if name is not None:
             row.require(column_name(str(name)))

@@ -26,6 +26,8 @@ TRIPLE_COLUMNS = (
     ("s", "p", "o"),
 )
 
+# Names that look the same must be the same node, and answers must match what a model writes.
+_INVISIBLE = str.maketrans("\xa0\u2007\u202f", "   ", "\0\u200b\ufeff")
 _BRACKETED_TRIPLE = re.compile(r"\(([^;]*);([^;]*);([^;]*)\)\s*(?=\(|$)")
 _OPENS_LIST = re.compile(r"""\[\s*(?:[\[({]\s*)?['"]""")
 
@@ -33,7 +35,11 @@ _OPENS_LIST = re.compile(r"""\[\s*(?:[\[({]\s*)?['"]""")
 @lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
     """The form in which names are compared: 'Gold Label', 'goldLabel' and 'gold_label' agree."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFC", header).strip())
+    words = re.sub(
+        r"(?<=[a-z])(?=[A-Z])",
+        "_",
+        unicodedata.normalize("NFC", header.translate(_INVISIBLE)).strip(),
+    )
     return re.sub(r"[\s_-]+", "_", words).casefold()
 
 
@@ -58,6 +64,7 @@ class Row:
     def __init__(self, values: Mapping[str, Any], source: Source, place: str) -> None:
         self.source = source
         self.place = place
+        self.used: set[str] = set()
         self.values = {column_name(str(name)): value for name, value in values.items()}
         if len(self.values) < len(values):
             raise self.error(f"two of the names {preview(values, 12)} differ only in spelling")
@@ -69,10 +76,14 @@ class Row:
         """Tell the user something about this row; equal remarks are counted in one note."""
         self.source.remarks.setdefault(remark, []).append(self.place)
 
+    def get(self, name: str) -> Any:
+        self.used.add(name)
+        return self.values.get(name)
+
     def require(self, name: str) -> Any:
         if name not in self.values:
             raise self.error(f"{name!r} is missing. This row has {preview(self.values, 12)}")
-        return self.values[name]
+        return self.get(name)
 
     def text(self, name: str) -> str:
         """A value that must be there."""
@@ -81,14 +92,14 @@ class Row:
         raise self.error(f"{name!r} is empty")
 
     def optional(self, name: str) -> str:
-        return self.as_text(self.values.get(name), name)
+        return self.as_text(self.get(name), name)
 
     def items(self, name: str, *, prose: bool = False) -> list[Any]:
         """A list, a list written into one cell, or a single value as a list of one.
 
         `prose` is for running text, which may well start with "[1]" and end with "[2]".
         """
-        value = self.values.get(name)
+        value = self.get(name)
         if isinstance(value, list):
             return value
         if not isinstance(value, str):
@@ -115,35 +126,49 @@ class Row:
 
     def triples(self, name: str) -> list[Triple]:
         """A list of triples, or the text '(head; relation; tail)(head; relation; tail)'."""
-        value = self.values.get(name)
+        value = self.get(name)
         if isinstance(value, str) and (text := value.strip()).startswith("("):
             if rest := _BRACKETED_TRIPLE.sub("", text):
                 raise self.error(f"{rest[:60]!r} in {name!r} is not (head; relation; tail)")
             return [self.as_triple(parts, name) for parts in _BRACKETED_TRIPLE.findall(text)]
         return [self.as_triple(item, name) for item in self.items(name)]
 
+    def counts(self, *names: str) -> dict[str, int]:
+        """Those of the named columns that are filled, as whole numbers."""
+        found = {}
+        for name in names:
+            text = self.optional(name)
+            # Not 1.000 or 1,000, whose meaning depends on who wrote them.
+            if match := re.fullmatch(r"(\d{1,18})(\.00?)?", text):
+                found[name] = int(match[1])
+            elif text.lower() not in ("", "nan", "na", "n/a"):
+                raise self.error(f"{name!r} should be a whole number such as 1234, not {text!r}")
+        return found
+
     def scalars(self, *names: str) -> dict[str, Any]:
         """Those of the named columns that hold one plain value, for `Example.meta`."""
         found: dict[str, Any] = {}
         for name in names:
-            value = self.values.get(name)
+            if isinstance(self.values.get(name), list | dict):
+                continue
+            value = self.get(name)
             if isinstance(value, WrittenFloat | float):
                 if math.isfinite(float(value)):
                     found[name] = float(value)
             elif isinstance(value, int):
                 found[name] = value
-            elif isinstance(value, str) and value.strip():
-                found[name] = self.as_text(value, name)
+            elif not isinstance(value, bytes) and (text := self.as_text(value, name)):
+                found[name] = text
         return found
 
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, str):
             text = str(value).strip()
-            if text.isascii():
+            if text.isascii() and "\0" not in text:
                 return text
             if re.search("[\ud800-\udfff]", text):
                 raise self.error(f"{name!r} holds half of a Unicode character: {text[:60]!a}")
-            return unicodedata.normalize("NFC", text)
+            return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
         if isinstance(value, bool):
@@ -163,10 +188,10 @@ class Row:
             for columns in TRIPLE_COLUMNS:
                 if named.keys() >= set(columns):
                     return self.as_triple([named[column] for column in columns], name)
-        if not isinstance(value, list | tuple) or len(value) != 3 or None in value:
+        if not isinstance(value, (list, tuple)) or len(value) != 3 or None in value:
             raise self.error(f"{value!r:.60} in {name!r} is not [head, relation, tail]")
         # Large graphs repeat the same few names millions of times.
-        head, relation, tail = (sys.intern(self.as_text(part, name)) for part in value)
+        head, relation, tail = [sys.intern(self.as_text(part, name)) for part in value]
         if not (head and relation and tail):
             self.remark("triples with an empty part were kept")
         return head, relation, tail
