@@ -41,6 +41,14 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
+def write_new_text(path: PathLike, text: str) -> Path:
+    target = Path(path).expanduser()
+    if target.exists():
+        raise WorkbenchError(f"{target} already exists. Delete it, or choose another name.")
+    write_text(target, text)
+    return target
+
+
 def cache_home() -> Path:
     """Where embeddings and other recomputable values are kept."""
     if chosen := os.environ.get("WORKBENCH_CACHE"):

@@ -6,6 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workbench.errors import WorkbenchError, first_line
+from workbench.files import PathLike
+
+
+def full_name(source: PathLike) -> str:
+    """A folder's absolute path, so that it is found again from elsewhere; a hub name as it is."""
+    folder = Path(str(source)).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else str(source)
 
 
 @contextmanager

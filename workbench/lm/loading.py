@@ -1,8 +1,6 @@
 """Load a language model, and refuse one that the family table describes wrongly."""
 
-import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, first_line, preview
 from workbench.files import PathLike
-from workbench.hub import loading_from_hub
+from workbench.hub import full_name, loading_from_hub
 from workbench.lm.families import family_of
 from workbench.lm.model import LanguageModel
 
@@ -42,7 +40,7 @@ def load_model(
         if dtype is not None:
             hf_model.to(DTYPES[dtype])
     else:
-        name = str(Path(model).resolve()) if Path(model).is_dir() else os.fspath(model)
+        name = full_name(model)
         place = _pick_device(device)
         with loading_from_hub(name, "model"):
             hf_model = _read_weights(name, DTYPES[dtype] if dtype else _pick_dtype(place)).to(place)

@@ -1,7 +1,8 @@
 """What the runner takes: rows, each with its own text, soft tokens and edits."""
 
+import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jaxtyping import Float
 from torch import Tensor
@@ -20,6 +21,8 @@ class Edit:
     site: str
     at: str
     change: Callable[[Float[Tensor, "position width"]], Float[Tensor, "position width"]]
+    # What a function does cannot be hashed, so no two edits ever count as the same.
+    _key: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("part of the prompt", self.at, (*PROMPT_PARTS, "prompt"))
@@ -50,4 +53,4 @@ class Row:
         """Equal for rows that must give the same outcome."""
         soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
         texts = [self.question, self.evidence, self.answer, self.evidence_limit, self.verbatim]
-        return fingerprint([texts, soft, [id(edit) for edit in self.edits]])
+        return fingerprint([texts, soft, [edit._key for edit in self.edits]])

@@ -1,0 +1,82 @@
+"""Compare conditions with their references, paired by example id."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from probes.paired import holm, mean_interval, paired_difference
+from workbench.errors import WorkbenchError
+
+ALPHA = 0.05
+# A swap has to cost more than this much score to count, as in the token-collapse paper.
+MIN_DROP = 0.02
+_COLUMNS = [
+    *("reference", "score", "low", "high", "delta", "delta_low", "delta_high"),
+    *("p_value", "p_holm", "p_groups", "outputs_changed"),
+    *("nll", "nll_delta", "nll_delta_low", "nll_delta_high", "nll_p_value"),
+]
+
+
+def compare_conditions(
+    predictions: pd.DataFrame,
+    references: Mapping[str, str | None],
+    metric: str,
+    averaged: Iterable[str],
+) -> pd.DataFrame:
+    """A row per condition. `p_holm` corrects for all the comparisons in the table.
+
+    `predictions` needs the columns condition, id, group, output, nll, the metric, and those to be
+    averaged. A `delta` is the condition minus its reference.
+    """
+    averaged = list(averaged)
+    outcomes = {
+        name: part.set_index("id") for name, part in predictions.groupby("condition", sort=False)
+    }
+    records = []
+    for name, reference in references.items():
+        own = outcomes[name]
+        score = mean_interval(own[metric], own["group"])
+        record = {
+            "score": score.value,
+            "low": score.low,
+            "high": score.high,
+            **own[["nll", *averaged]].astype(float).mean(),
+        }
+        if reference is not None:
+            record |= {"reference": reference, **_against(own, outcomes[reference], metric)}
+        records.append(record)
+    table = pd.DataFrame(
+        records, index=pd.Index(references, name="condition"), columns=_COLUMNS + averaged
+    )
+    tested = table["p_value"].notna()
+    table.loc[tested, "p_holm"] = holm(table.loc[tested, "p_value"])
+    return table
+
+
+def _against(own: pd.DataFrame, reference: pd.DataFrame, metric: str) -> dict[str, Any]:
+    if own.index.has_duplicates or set(own.index) != set(reference.index):
+        raise WorkbenchError("Conditions can only be compared on the same examples, once each.")
+    reference = reference.loc[own.index]
+    change = paired_difference(own[metric], reference[metric], own["group"])
+    record = {
+        "delta": change.value,
+        "delta_low": change.low,
+        "delta_high": change.high,
+        "p_value": change.p_value,
+        "p_groups": change.p_groups,
+        "outputs_changed": (own["output"] != reference["output"]).mean(),
+    }
+    if own["nll"].notna().all() and reference["nll"].notna().all():
+        nll = paired_difference(own["nll"], reference["nll"], own["group"])
+        record |= {
+            "nll_delta": nll.value,
+            "nll_delta_low": nll.low,
+            "nll_delta_high": nll.high,
+            "nll_p_value": nll.p_value,
+        }
+    return record
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"

@@ -1,0 +1,205 @@
+"""Ask whether a soft token varies, what it encodes, and whether the model uses it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
+from workbench.analysis.geometry import COLLAPSE_THRESHOLD, staged_geometry
+from workbench.analysis.outcomes import run_conditions
+from workbench.analysis.scores import GRAPH_SCORES, score_table, words
+from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
+from workbench.analysis.tokens.heldout import held_out
+from workbench.analysis.tokens.interventions import RowChange, Subject, condition_name
+from workbench.analysis.tokens.plan import BASELINES, EMPTY_QUESTION, Options, Plan, plan_audit
+from workbench.analysis.tokens.result import Audit, load_audit, store_audit
+from workbench.analysis.tokens.verdict import reach_verdict
+from workbench.data.dataset import Dataset
+from workbench.data.records import Example
+from workbench.errors import WorkbenchWarning, preview
+from workbench.files import PathLike
+from workbench.fingerprint import fingerprint
+from workbench.graph.model import GraphModel
+from workbench.store.contents import DamagedFileError
+from workbench.store.manifest import OpenFolder, library_versions, writing
+
+_ENOUGH_EXAMPLES = 100
+
+
+def audit(
+    model: GraphModel,
+    data: Iterable[Example] | None = None,
+    *,
+    interventions: str | Iterable[str | RowChange] = "quick",
+    constant: GraphModel | None = None,
+    metric: str = "auto",
+    collapse_threshold: float = COLLAPSE_THRESHOLD,
+    min_effect: float = MIN_EFFECT,
+    limit: int | None = None,
+    max_new_tokens: int | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+) -> Audit:
+    """Audit a trained model on the examples of `data` that it was not trained or validated on.
+
+    `interventions` is "quick", "all", or a list of names and of functions from rows to rows.
+    `constant` is a trained constant prompt, to compare with. `metric` is the score behind the
+    verdict: "auto" is exact match if every example has one answer, and else Hit@1. `limit` audits
+    a random subset. With `out`, the audit resumes, and leaves report.html and summary.json there.
+    """
+    options = Options(
+        interventions=interventions,
+        metric=metric,
+        collapse_threshold=collapse_threshold,
+        min_effect=min_effect,
+        limit=limit,
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+    )
+    plan = plan_audit(
+        Subject(model, held_out(model, data, limit=limit, seed=seed), seed), options, constant
+    )
+    if out is None:
+        result = _carry_out(plan, None)
+    else:
+        identity = {
+            "options": options.to_dict(),
+            "run": model.provenance(),
+            "examples": plan.subject.examples.fingerprint,
+            "rows": fingerprint(
+                {name: [row.key() for row in rows] for name, rows in plan.rows.items()}
+            ),
+        }
+        with writing(out, "audit", identity) as folder:
+            result = audit_into(folder, plan)
+    for message in result.warnings:
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+    return result
+
+
+def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
+    result = None
+    if folder.complete:
+        with suppress(DamagedFileError):
+            result = load_audit(folder.path)
+    if result is None:
+        result = _carry_out(plan, folder.path)
+        store_audit(result, folder)
+    if not (folder.path / "report.html").exists():
+        result.report(folder.path / "report.html")
+    return result
+
+
+def _carry_out(plan: Plan, folder: Path | None) -> Audit:
+    subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
+    geometry = staged_geometry(model.stages(examples), model.lm)
+    outcomes = run_conditions(
+        model.lm, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
+    )
+    unasked = outcomes["condition"] == EMPTY_QUESTION
+    predictions = _scored(
+        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]), examples
+    )
+    own_real = condition_name("real", text=model.settings.text)
+    averaged = [*GRAPH_SCORES, "evidence_cut"]
+    conditions = compare_conditions(predictions, plan.references, plan.metric, averaged)
+    present = {name: own_real for name in BASELINES if name == "majority" or name in plan.rows}
+    baselines = compare_conditions(predictions, present, plan.metric, averaged)
+    decoding = decode_crossed(subject, plan.options.min_effect)
+    swap = condition_name("graph_swap", text=model.settings.text)
+    verdict = reach_verdict(geometry, decoding, conditions, swap, plan.options.collapse_threshold)
+    return Audit(
+        verdict=verdict,
+        geometry=geometry,
+        decoding=decoding,
+        conditions=conditions,
+        baselines=baselines,
+        predictions=predictions,
+        answer_frequencies=_answer_frequencies(model.splits.train, outcomes.loc[unasked, "output"]),
+        history=model.history,
+        warnings=tuple(
+            _cautions(
+                subject,
+                conditions.loc[own_real],
+                conditions.loc[swap],
+                baselines.loc["majority"],
+                verdict.used,
+            )
+        ),
+        setup={
+            "description": repr(model),
+            "model": model.lm.name,
+            "data": examples.name,
+            "data_notes": list(examples.notes),
+            "examples": len(examples),
+            "groups": len(set(examples.groups)),
+            "training_examples": len(model.splits.train),
+            "metric": plan.metric,
+            "options": {**plan.options.to_dict(), "max_new_tokens": plan.max_new_tokens},
+            "settings": asdict(model.settings),
+            "libraries": library_versions(),
+        },
+    )
+
+
+def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:
+    commonest = Counter(answer for example in train for answer in example.answers).most_common(1)[
+        0
+    ][0]
+    return pd.DataFrame(
+        {"condition": "majority", "id": examples.ids, "output": commonest, "evidence_cut": False}
+    )
+
+
+def _scored(outcomes: pd.DataFrame, examples: Dataset) -> pd.DataFrame:
+    table = outcomes.reset_index(drop=True)
+    owners = [examples[key] for key in table["id"]]
+    table.insert(2, "question", [example.question for example in owners])
+    table.insert(3, "answer", ["|".join(example.answers) for example in owners])
+    table["group"] = table["id"].map(dict(zip(examples.ids, examples.groups, strict=True)))
+    return table.join(
+        score_table(table["output"], (example.answers for example in owners), GRAPH_SCORES)
+    )
+
+
+def _answer_frequencies(train: Dataset, unasked_outputs: Iterable[str]) -> pd.DataFrame:
+    """How often each answer comes first in training, and when the model gets no question."""
+    trained = Counter(" ".join(words(example.answers[0])) for example in train)
+    unasked = Counter(" ".join(words(output.split("|")[0])) for output in unasked_outputs)
+    answers = [answer for answer, _ in (trained + unasked).most_common()]
+    return pd.DataFrame(
+        {
+            "answer": answers,
+            "training": [trained[answer] / trained.total() for answer in answers],
+            "empty_question": [unasked[answer] / unasked.total() for answer in answers],
+        }
+    )
+
+
+def _cautions(
+    subject: Subject, real: pd.Series, swap: pd.Series, majority: pd.Series, used: bool
+) -> Iterable[str]:
+    examples, history = subject.examples, subject.model.history
+    if not (majority["delta"] < 0 and majority["p_value"] < ALPHA):
+        yield (
+            f"The model ({real['score']:.3f}) is not shown to beat the majority answer "
+            f"({majority['score']:.3f}, {p_text(majority['p_value'])}), so its interventions show little."
+        )
+    if not history.empty and history["kept"].iloc[0]:
+        yield "Training never lowered the validation loss, so this is the untrained token."
+    if len(examples) < _ENOUGH_EXAMPLES:
+        yield f"With only {len(examples)} examples, the probes and the swap can miss sizeable effects."
+    if used and swap["p_groups"] >= ALPHA:
+        yield f"The swap's effect is not significant when related examples count as one ({p_text(swap['p_groups'])})."
+    if real["evidence_cut"] > 0:
+        yield f"The graph text was cut in {real['evidence_cut']:.1%} of the examples."
+    if empty := [example.id for example in examples if not example.graph.nodes]:
+        yield f"{len(empty)} audited examples have an empty graph: {preview(empty)}."
+    trained_groups = {example.group for example in subject.model.splits.train} - {""}
+    if shared := sum(example.group in trained_groups for example in examples):
+        yield f"The data's own split puts {shared} of {len(examples)} audited examples in a group seen in training."

@@ -1,0 +1,150 @@
+"""Which conditions an audit runs, and what each is compared with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.analysis.geometry import COLLAPSE_THRESHOLD
+from workbench.analysis.scores import GRAPH_SCORES
+from workbench.analysis.tokens.decoding import MIN_EFFECT
+from workbench.analysis.tokens.interventions import (
+    INTERVENTIONS,
+    RowChange,
+    Subject,
+    condition_name,
+    find_intervention,
+)
+from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.graph.model import GraphModel
+from workbench.lm.rows import Row
+
+QUICK = ("real", "graph_swap", "shuffle_token", "mean_token", "zero_token")
+EMPTY_QUESTION = "empty_question"
+BASELINES = ("majority", "no_token", "constant")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `audit`, checked before any work is done."""
+
+    interventions: str | Iterable[str | RowChange] = "quick"
+    metric: str = "auto"
+    collapse_threshold: float = COLLAPSE_THRESHOLD
+    min_effect: float = MIN_EFFECT
+    limit: int | None = None
+    max_new_tokens: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.interventions, str):
+            object.__setattr__(self, "interventions", tuple(self.interventions))
+        check_choice("metric", self.metric, ("auto", *GRAPH_SCORES))
+        check_counts(limit=self.limit, max_new_tokens=self.max_new_tokens)
+        check_counts(minimum=0, seed=self.seed)
+        if not (-1 <= self.collapse_threshold <= 1 and 0 <= self.min_effect <= 1):
+            raise WorkbenchError(
+                "collapse_threshold is a cosine, and min_effect a share from 0 to 1."
+            )
+        self.named_interventions()
+
+    def named_interventions(self) -> dict[str, str | RowChange]:
+        """By name. The verdict needs "real" and "graph_swap", so they are always there."""
+        chosen = self.interventions
+        if isinstance(chosen, str):
+            chosen = {"quick": QUICK, "all": tuple(INTERVENTIONS)}.get(chosen, (chosen,))
+        named: dict[str, str | RowChange] = {name: name for name in QUICK[:2]}
+        for item in chosen:
+            if isinstance(item, str):
+                find_intervention(item)
+                named[item] = item
+            elif (name := getattr(item, "__name__", "")).isidentifier() and name not in (
+                *named,
+                *INTERVENTIONS,
+                *BASELINES,
+                EMPTY_QUESTION,
+            ):
+                named[name] = item
+            else:
+                raise WorkbenchError(
+                    f"Your intervention needs a function name of its own, not {name!r}."
+                )
+        return named
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (
+            self.interventions
+            if self.interventions == "quick"
+            else list(self.named_interventions())
+        )
+        return {**vars(self), "interventions": names}
+
+
+@dataclass(frozen=True)
+class Plan:
+    subject: Subject
+    options: Options
+    rows: dict[str, list[Row]]
+    references: dict[str, str | None]
+
+    @property
+    def metric(self) -> str:
+        if self.options.metric != "auto":
+            return self.options.metric
+        return (
+            "exact_match"
+            if all(len(example.answers) == 1 for example in self.subject.examples)
+            else "hit_at_1"
+        )
+
+    @property
+    def max_new_tokens(self) -> int:
+        """Enough for the longest gold answer, within reason."""
+        if self.options.max_new_tokens is not None:
+            return self.options.max_new_tokens
+        answers = ["|".join(example.answers) for example in self.subject.examples]
+        longest = max(
+            map(len, self.subject.model.lm.tokenizer(answers, verbose=False)["input_ids"])
+        )
+        return min(max(longest + 4, 12), 64)
+
+
+def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) -> Plan:
+    trained = subject.model.settings.text
+    own_real = condition_name("real", text=trained)
+    rows: dict[str, list[Row]] = {}
+    references: dict[str, str | None] = {}
+    for text in (trained, not trained):
+        for name, intervention in options.named_interventions().items():
+            if text == trained or options.interventions != "quick" or name in QUICK[:2]:
+                condition = condition_name(name, text=text)
+                rows[condition] = subject.rows(intervention, text=text)
+                references[condition] = (
+                    own_real if name == "real" else condition_name("real", text=text)
+                )
+    references[own_real] = None
+    rows["no_token"] = [replace(row, soft_tokens=None) for row in rows[own_real]]
+    if constant is not None:
+        _check_comparable(subject.model, constant)
+        rows["constant"] = constant.rows(subject.examples)
+    rows[EMPTY_QUESTION] = [
+        replace(row, question="", evidence="", answer=None) for row in rows[own_real]
+    ]
+    return Plan(subject, options, rows, references)
+
+
+def _check_comparable(model: GraphModel, constant: GraphModel) -> None:
+    if not isinstance(constant, GraphModel) or constant.settings.method != "constant":
+        raise WorkbenchError("constant= takes a model from wb.train('constant', lm, data).")
+    for what, same in (
+        (
+            "language model",
+            constant.lm is model.lm or constant.lm.provenance() == model.lm.provenance(),
+        ),
+        ("text= setting", constant.settings.text == model.settings.text),
+        (
+            "training split (same data, same seed)",
+            constant.splits.train.fingerprint == model.splits.train.fingerprint,
+        ),
+    ):
+        if not same:
+            raise WorkbenchError(f"The constant baseline must have the audited model's {what}.")

@@ -1,0 +1,147 @@
+"""An audit's result: how it shows itself, and how it is kept and reopened."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from workbench.analysis.geometry import Geometry
+from workbench.analysis.tokens.findings import Decoding
+from workbench.analysis.tokens.verdict import Verdict
+from workbench.display import card_html, format_number
+from workbench.files import PathLike, write_new_text, write_text
+from workbench.store.contents import read_arrays, read_notes, read_table, write_arrays, write_table
+from workbench.store.manifest import OpenFolder, plain, read_manifest, to_json
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_TABLES = ("predictions", "answer_frequencies", "history")
+_INDEXED_TABLES = ("conditions", "baselines")
+_BRIEF = ["condition", "score", "delta", "delta_low", "delta_high", "p_value", "p_holm", "nll"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audit:
+    """Scores are fractions, and each `delta` is the row's score minus its `reference`'s.
+
+    `predictions` has a line per condition and example. `answer_frequencies` sets the training
+    answers beside what the model says when it gets the token and an empty question.
+    """
+
+    verdict: Verdict
+    geometry: Geometry
+    decoding: Decoding
+    conditions: pd.DataFrame
+    baselines: pd.DataFrame
+    predictions: pd.DataFrame
+    answer_frequencies: pd.DataFrame
+    history: pd.DataFrame
+    warnings: tuple[str, ...]
+    setup: dict[str, Any]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per condition and per baseline."""
+        parts = [
+            self.conditions.assign(kind="intervention"),
+            self.baselines.assign(kind="baseline"),
+        ]
+        return pd.concat(parts).reset_index()
+
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        frequencies = self.answer_frequencies
+        return plain(
+            {
+                "verdict": {**asdict(self.verdict), "explanation": self.verdict.explanation},
+                "warnings": self.warnings,
+                "geometry": self.geometry.to_dict(),
+                "conditions": self.conditions.to_dict("index"),
+                "baselines": self.baselines.to_dict("index"),
+                "probes": self.decoding.table.set_index("target").to_dict("index"),
+                "empty_question_distance": (frequencies["training"] - frequencies["empty_question"])
+                .abs()
+                .sum()
+                / 2,
+                "setup": self.setup,
+            }
+        )
+
+    def plot(self, figure: str = "overview") -> "Figure":
+        """One of: overview, tokens, cosines, effects, nll, stages, training, probes, answers."""
+        from workbench.viz.audit import audit_figure
+
+        return audit_figure(self, figure)
+
+    def report(self, path: PathLike) -> Path:
+        """Write a self-contained HTML report to a new file."""
+        from workbench.viz.audit import audit_report
+
+        return write_new_text(path, audit_report(self))
+
+    @property
+    def caption(self) -> str:
+        return f"{self.setup['description']}. Score: {self.setup['metric']} on {self.setup['examples']} held-out examples."
+
+    def __repr__(self) -> str:
+        table = self.to_frame()[_BRIEF].to_string(
+            index=False, na_rep="", float_format=format_number
+        )
+        cautions = [
+            fill(f"Warning: {message}", 100, subsequent_indent="  ") for message in self.warnings
+        ]
+        return "\n\n".join([fill(self.caption, 100), table, repr(self.verdict), *cautions])
+
+    def _repr_html_(self) -> str:
+        lines = [*self.verdict.reasons, self.caption]
+        return card_html(
+            f"Verdict: {self.verdict.label}", lines, [self.to_frame()[_BRIEF]], self.warnings
+        )
+
+
+def store_audit(audit: Audit, folder: OpenFolder) -> None:
+    tables = {name: getattr(audit, name) for name in _TABLES}
+    tables |= {name: getattr(audit, name).reset_index() for name in _INDEXED_TABLES}
+    for name, table in {**tables, "probes": audit.decoding.table}.items():
+        write_table(folder.path / f"{name}.parquet", table)
+    notes = {
+        "geometry": audit.geometry.to_dict(),
+        "verdict": asdict(audit.verdict),
+        "warnings": audit.warnings,
+        "setup": audit.setup,
+    }
+    write_arrays(folder.path / "tokens.safetensors", {"tokens": audit.geometry.vectors}, notes)
+    write_text(folder.path / "summary.json", to_json(audit.summary()))
+    folder.update(complete=True)
+
+
+def load_audit(path: PathLike) -> Audit:
+    """Reopen the folder of a finished audit. This needs neither the model nor torch."""
+    folder = Path(path).expanduser()
+    read_manifest(folder, "audit")
+    notes = read_notes(folder / "tokens.safetensors")
+    stages = pd.DataFrame.from_dict(notes["geometry"].pop("stages"), orient="index").rename_axis(
+        "stage"
+    )
+    verdict = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in notes["verdict"].items()
+    }
+    return Audit(
+        verdict=Verdict(**verdict),
+        geometry=Geometry(
+            **notes["geometry"],
+            stages=stages,
+            vectors=read_arrays(folder / "tokens.safetensors")["tokens"],
+        ),
+        decoding=Decoding(read_table(folder / "probes.parquet"), "crossed"),
+        warnings=tuple(notes["warnings"]),
+        setup=notes["setup"],
+        **{name: read_table(folder / f"{name}.parquet") for name in _TABLES},
+        **{
+            name: read_table(folder / f"{name}.parquet").set_index("condition")
+            for name in _INDEXED_TABLES
+        },
+    )

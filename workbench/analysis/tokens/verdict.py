@@ -1,0 +1,121 @@
+"""Three independent findings about a token, a label that sums them up, and why."""
+
+from dataclasses import dataclass
+from textwrap import fill
+
+import pandas as pd
+
+from workbench.analysis.comparison import ALPHA, MIN_DROP, p_text
+from workbench.analysis.geometry import Geometry
+from workbench.analysis.tokens.findings import Decoding
+from workbench.display import format_number
+
+# Smaller changes in NLL, in nats, are within what batching alone can cause or anyone cares about.
+_NLL_FLOOR = 1e-3
+_MEANINGS = {
+    "graph-used": "The token carries the graph, and the model relies on it.",
+    "graph-ignored": "The token carries the graph, but the answers do not depend on it.",
+    "question": "The token carries the question, and nothing found of the graph.",
+    "answer-prior": "The token carries a guess at the answer made from the question, and nothing found of the graph.",
+    "constant": "The token acts as a constant prompt: nothing was found in it, and the graph does not matter.",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Verdict:
+    """`condition` is the graph swap that decided `used`: the one in the setting of training."""
+
+    label: str
+    collapsed: bool
+    encodes: tuple[str, ...]
+    used: bool
+    condition: str
+    reasons: tuple[str, ...]
+
+    @property
+    def explanation(self) -> str:
+        return " ".join(self.reasons)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [
+                f"Verdict: {self.label}",
+                *(
+                    fill(reason, 100, initial_indent="  ", subsequent_indent="    ")
+                    for reason in self.reasons
+                ),
+            ]
+        )
+
+
+def reach_verdict(
+    geometry: Geometry,
+    decoding: Decoding,
+    conditions: pd.DataFrame,
+    condition: str,
+    threshold: float,
+) -> Verdict:
+    swap = conditions.loc[condition]
+    collapsed = bool(geometry.cosine >= threshold)
+    # Rounded, or a drop of exactly 2 points could count as more.
+    used = bool(round(-swap["delta"], 12) > MIN_DROP and swap["p_value"] < ALPHA)
+    label = _label(used, decoding)
+    comparison = "at or above" if collapsed else "under"
+    reasons = (
+        _MEANINGS[label],
+        f"{'Collapsed' if collapsed else 'Not collapsed'}: the mean cosine between tokens is "
+        f"{format_number(geometry.cosine)}, {comparison} {threshold}.",
+        _encoding_reason(decoding),
+        _use_reason(used, swap, conditions.loc[swap["reference"], "score"]),
+    )
+    return Verdict(
+        label=label,
+        collapsed=collapsed,
+        encodes=decoding.encodes,
+        used=used,
+        condition=condition,
+        reasons=reasons,
+    )
+
+
+def _label(used: bool, decoding: Decoding) -> str:
+    if used:
+        return "graph-used"
+    if "graph" in decoding.encodes:
+        return "graph-ignored"
+    found = decoding.table[decoding.table["found"]]
+    return (
+        "constant"
+        if found.empty
+        else str(found.loc[found["effect"].idxmax(), "kind"]).replace("_", "-")
+    )
+
+
+def _encoding_reason(decoding: Decoding) -> str:
+    found = decoding.table[decoding.table["found"]]
+    if found.empty:
+        return f"Encodes nothing that {len(decoding.table)} linear probes could find."
+    best = [
+        found.loc[found.loc[found["kind"] == kind, "effect"].idxmax()] for kind in decoding.encodes
+    ]
+    parts = [
+        f"the {probe['kind'].replace('_', ' ')} ({probe['target']} probe: {probe['metric']} "
+        f"{probe['score']:.2f}, chance {probe['chance']:.2f})"
+        for probe in best
+    ]
+    return f"Encodes {' and '.join(parts)}."
+
+
+def _use_reason(used: bool, swap: pd.Series, before: float) -> str:
+    change = (
+        f"with another example's graph behind the token, the score goes from {before:.3f} to "
+        f"{swap['score']:.3f} ({p_text(swap['p_value'])})"
+    )
+    if used:
+        return f"Used: {change}, a drop of {-100 * swap['delta_high']:.1f} to {-100 * swap['delta_low']:.1f} points at 95% confidence."
+    moved = swap["nll_p_value"] < ALPHA and abs(swap["nll_delta"]) > _NLL_FLOOR
+    nll = f"{'moved' if moved else 'did not move'} ({swap['nll_delta']:+.2g} nats, {p_text(swap['nll_p_value'])})"
+    return (
+        f"Not shown to be used: {change}. A drop of more than {max(0, -100 * swap['delta_low']):.1f} "
+        f"points is ruled out at 95% confidence, and the gold answer's NLL {nll}."
+    )

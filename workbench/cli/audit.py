@@ -1,0 +1,71 @@
+"""`workbench audit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from workbench.cli import options as shared
+
+
+def audit(
+    data: shared.Data = "demo",
+    *,
+    out: shared.Out,
+    model: Annotated[
+        str, Option(help="A Hugging Face name or a folder.")
+    ] = "EleutherAI/pythia-70m",
+    method: Annotated[str, Option(help="g-retriever, constant or question-only.")] = "g-retriever",
+    text: Annotated[bool, Option(help="Put the graph in the prompt as text, too.")] = True,
+    interventions: Annotated[
+        str, Option(help="quick, all, or names separated by commas.")
+    ] = "quick",
+    constant: Annotated[bool, Option(help="Train a constant prompt as a baseline.")] = True,
+    metric: Annotated[str, Option(help="The score behind the verdict, such as hit_at_1.")] = "auto",
+    preset: Annotated[str, Option(help="cpu or paper.")] = "cpu",
+    overrides: shared.Overrides = None,
+    limit: shared.Limit = None,
+    kb: shared.Kb = None,
+    hops: shared.Hops = None,
+    max_triples: shared.MaxTriples = None,
+    columns: shared.Columns = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    prompt: shared.Prompt = "auto",
+) -> None:
+    """Train a graph soft token, audit it, and write a report."""
+    from workbench.data.loading import load_data
+
+    # Read before torch is imported, so that a wrong path fails at once.
+    examples = load_data(
+        data,
+        kb=kb,
+        hops=hops,
+        max_triples=max_triples,
+        columns=shared.pairs(columns, "--column") or None,
+    )
+    settings = shared.parse_overrides(overrides)
+
+    from workbench.analysis.tokens.plan import Options
+    from workbench.analysis.tokens.study import train_and_audit
+    from workbench.errors import check_choice
+    from workbench.graph.methods import METHODS
+    from workbench.graph.runs import untrained_model
+    from workbench.graph.settings import resolve_settings
+    from workbench.lm.loading import load_model
+
+    chosen = (
+        interventions
+        if interventions in ("quick", "all")
+        else [name.strip() for name in interventions.split(",")]
+    )
+    options = Options(interventions=chosen, metric=metric, seed=seed)
+    check_choice("method", method, METHODS)
+    resolved = resolve_settings(method, preset, text, seed, settings)
+    lm = load_model(model, device=device, dtype=dtype, prompt=prompt)
+    subset = examples if limit is None else examples.sample(limit, seed=seed)
+    result = train_and_audit(
+        untrained_model(resolved, lm, subset), options, out, with_constant=constant
+    )
+    print(result)
+    print(f"\nReport: {out / 'report.html'}")

@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from workbench.errors import WorkbenchError
+
+Data = Annotated[str, Argument(help="A file, a folder, or a built-in name such as demo.")]
+Kb = Annotated[Path | None, Option(help="A triple file, for questions that come without graphs.")]
+Hops = Annotated[int | None, Option(help="With --kb: how far each graph reaches.")]
+MaxTriples = Annotated[int | None, Option(help="With --kb: the size at which a graph is cut.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="Your column for a role, such as question=Frage."),
+]
+Limit = Annotated[int | None, Option(help="Use a random subset of this many examples.")]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Device = Annotated[
+    str | None, Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")
+]
+Dtype = Annotated[
+    str | None, Option(help="float32, bfloat16 or float16. By default float32 on a CPU.")
+]
+Prompt = Annotated[str, Option(help="chat, plain, or auto for the chat template if there is one.")]
+Out = Annotated[Path, Option(help="A new folder for the results. The same command resumes in it.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A training setting, such as epochs=3. Repeatable."),
+]
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    for item in items or ():
+        if "=" not in item:
+            raise WorkbenchError(f"{flag} takes NAME=VALUE, not {item!r}.")
+    return dict(item.split("=", 1) for item in items or ())
+
+
+def parse_overrides(items: list[str] | None) -> dict[str, Any]:
+    return {name.replace("-", "_"): _value(text) for name, text in pairs(items, "--set").items()}
+
+
+def _value(text: str) -> Any:
+    try:
+        return None if text.lower() == "none" else json.loads(text)
+    except ValueError:
+        return text

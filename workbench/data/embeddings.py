@@ -1,0 +1,99 @@
+"""Sentence embeddings of node, edge and question texts, cached on disk by encoder and text."""
+
+import uuid
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from workbench.files import PathLike, cache_home, write_bytes
+from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.hub import full_name, loading_from_hub
+from workbench.progress import progress_bar
+
+DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_SHARD_TEXTS = 2048
+
+
+class TextEncoder:
+    """A frozen Sentence Transformers model. A text is embedded once, and then always the same."""
+
+    def __init__(self, name: str) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        self.name = name
+        with loading_from_hub(name, "text encoder"):
+            self._model: Any = SentenceTransformer(name).float()
+        self.width: int = self._model.get_embedding_dimension()
+        self._known: dict[bytes, np.ndarray] = {}
+        self._shards_read: set[Path] = set()
+
+    @cached_property
+    def weights_id(self) -> str:
+        """A hash of the weights alone, which outlasts library versions."""
+        return fingerprint(
+            sorted(tensor_fingerprint({"": weight}) for weight in self._model.parameters())
+        )
+
+    @cached_property
+    def _folder(self) -> Path:
+        # The repr shows the pooling and normalisation steps, which have no weights.
+        pipeline = [
+            repr(self._model),
+            self._model.max_seq_length,
+            sorted(self._model.tokenizer.get_vocab().items()),
+        ]
+        return cache_home() / "embeddings" / fingerprint([self.weights_id, pipeline])
+
+    def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "text width"]:
+        keys = [fingerprint(text).encode() for text in texts]
+        if any(key not in self._known for key in keys):
+            self._read_new_shards()
+            self._embed(
+                {key: text for key, text in zip(keys, texts, strict=True) if key not in self._known}
+            )
+        return np.array([self._known[key] for key in keys], dtype=np.float32).reshape(
+            len(keys), self.width
+        )
+
+    def _read_new_shards(self) -> None:
+        for path in sorted(set(self._folder.glob("*.safetensors")) - self._shards_read):
+            self._shards_read.add(path)
+            try:
+                shard = load_file(path)
+            except (SafetensorError, OSError):
+                continue  # Its texts are simply embedded again.
+            for key, vector in zip(shard["keys"], shard["vectors"], strict=True):
+                self._known.setdefault(key.tobytes(), vector)
+
+    def _embed(self, missing: dict[bytes, str]) -> None:
+        keys = sorted(missing, key=lambda key: len(missing[key]))
+        with progress_bar(len(keys), "Embedding texts", "text") as bar:
+            for start in range(0, len(keys), _SHARD_TEXTS):
+                part = keys[start : start + _SHARD_TEXTS]
+                vectors = self._model.encode(
+                    [missing[key] for key in part], batch_size=64, show_progress_bar=False
+                )
+                path = self._folder / f"{uuid.uuid4().hex}.safetensors"
+                key_bytes = np.frombuffer(b"".join(part), dtype=np.uint8).reshape(len(part), -1)
+                write_bytes(path, save({"keys": key_bytes, "vectors": vectors}))
+                self._shards_read.add(path)
+                self._known.update(zip(part, vectors, strict=True))
+                bar.update(len(part))
+
+
+def load_text_encoder(name: PathLike) -> TextEncoder:
+    """The encoder of that hub name or folder, shared by everything in the process."""
+    name = full_name(name)
+    return _load(name, tuple(path.stat().st_mtime_ns for path in sorted(Path(name).rglob("*"))))
+
+
+@lru_cache(maxsize=2)
+def _load(name: str, changed: tuple[int, ...]) -> TextEncoder:
+    """`changed` makes a rewritten folder load again."""
+    return TextEncoder(name)

@@ -1,0 +1,165 @@
+"""Train a soft-token model, and keep or reopen the run."""
+
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.data.dataset import Dataset, Splits, as_dataset
+from workbench.data.embeddings import load_text_encoder
+from workbench.data.records import Example
+from workbench.data.stored import examples_from_table, examples_to_table
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
+from workbench.files import PathLike
+from workbench.graph.methods import METHODS
+from workbench.graph.model import GraphModel
+from workbench.graph.settings import Settings, resolve_settings
+from workbench.graph.trainer import Trainer
+from workbench.lm.loading import load_model
+from workbench.lm.model import LanguageModel
+from workbench.store.contents import (
+    DamagedFileError,
+    read_arrays,
+    read_table,
+    write_arrays,
+    write_table,
+)
+from workbench.store.manifest import read_manifest, writing
+
+_SMALLEST_SPLIT = 2
+
+
+def train(
+    method: str,
+    lm: LanguageModel,
+    data: Iterable[Example] | Splits,
+    *,
+    out: PathLike | None = None,
+    text: bool = True,
+    preset: str = "cpu",
+    seed: int = 0,
+    **settings: Any,
+) -> GraphModel:
+    """Train a soft token for a frozen language model.
+
+    `method` is "g-retriever", "constant" or "question-only". `data` is split by group with the
+    seed, unless it is the result of `data.split(...)`. `text` puts the graph in the prompt too.
+    `preset` is "cpu" or "paper", and other keywords override its settings (docs/graph-audit.md).
+    With `out`, an interrupted run resumes and a finished one is reopened.
+    """
+    check_choice("method", method, METHODS)
+    model = untrained_model(resolve_settings(method, preset, text, seed, settings), lm, data)
+    fit(model, out)
+    return model
+
+
+def untrained_model(
+    settings: Settings, lm: LanguageModel, data: Iterable[Example] | Splits
+) -> GraphModel:
+    """Check everything that can be checked before any time is spent or any file written."""
+    if not isinstance(lm, LanguageModel):
+        raise WorkbenchError(f"lm must come from wb.load_model(...), not be a {type(lm).__name__}.")
+    splits = data if isinstance(data, Splits) else as_dataset(data).split(seed=settings.seed)
+    _check_data(splits)
+    return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder))
+
+
+def fit(model: GraphModel, out: PathLike | None) -> None:
+    if out is None:
+        Trainer(model, None).fit()
+        return
+    with writing(out, "run", model.recipe()) as folder:
+        if folder.complete:
+            with suppress(DamagedFileError):
+                _restore(model, folder.path)
+                _read_splits(folder.path, folder.manifest)
+                return
+        checkpoint = folder.path / "checkpoint.safetensors"
+        Trainer(model, checkpoint).fit()
+        weights = {name: value.cpu().numpy() for name, value in model.network.state_dict().items()}
+        write_arrays(folder.path / "weights.safetensors", weights)
+        write_table(folder.path / "history.parquet", model.history)
+        for name, part in model.splits._asdict().items():
+            write_table(folder.path / f"{name}.parquet", examples_to_table(part))
+        lm, data = model.lm, model.splits.train
+        folder.update(
+            complete=True,
+            model={"name": lm.name, "checkpoint": lm.checkpoint_id(), "prompt": lm.prompter.style},
+            data={"name": data.name, "notes": data.notes},
+        )
+        checkpoint.unlink(missing_ok=True)
+
+
+def load_run(
+    path: PathLike, *, lm: LanguageModel | None = None, text_encoder: PathLike | None = None
+) -> GraphModel:
+    """Reopen a trained run. Pass `lm` to reuse a loaded model; `lm` or `text_encoder` if moved."""
+    folder = Path(path).expanduser()
+    manifest = read_manifest(folder, "run")
+    settings, trained_on = Settings(**manifest["identity"]["settings"]), manifest["model"]
+    if lm is None:
+        try:
+            lm = load_model(trained_on["name"], prompt=trained_on["prompt"])
+        except WorkbenchError as error:
+            raise WorkbenchError(
+                f"{error} If the run's model has moved, load it and pass it as lm=."
+            ) from error
+    if lm.checkpoint_id() != trained_on["checkpoint"]:
+        raise WorkbenchError(
+            f"{folder} was trained on other weights ({trained_on['name']}) than those of {lm.name}."
+        )
+    if lm.prompter.style != trained_on["prompt"]:
+        raise WorkbenchError(
+            f"{folder} was trained with another prompt: load the model with prompt={trained_on['prompt']!r}."
+        )
+    encoder = load_text_encoder(text_encoder or settings.text_encoder)
+    if encoder.weights_id != manifest["identity"]["text_encoder"]:
+        raise WorkbenchError(
+            f"{folder} was trained with other text-encoder weights than those of {encoder.name}."
+        )
+    model = GraphModel(lm, settings, _read_splits(folder, manifest), encoder)
+    _restore(model, folder)
+    return model
+
+
+def _read_splits(folder: Path, manifest: dict[str, Any]) -> Splits:
+    tables = (read_table(folder / f"{name}.parquet") for name in Splits._fields)
+    return Splits(*(Dataset(examples_from_table(table), **manifest["data"]) for table in tables))
+
+
+def _restore(model: GraphModel, folder: Path) -> None:
+    weights, history = (
+        read_arrays(folder / "weights.safetensors"),
+        read_table(folder / "history.parquet"),
+    )
+    model.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    model.history = history
+
+
+def _check_data(splits: Splits) -> None:
+    if min(len(splits.train), len(splits.validation)) < _SMALLEST_SPLIT:
+        sizes = ", ".join(f"{len(part)} {name}" for name, part in splits._asdict().items())
+        raise WorkbenchError(
+            f"Too few examples to train: the split by group gives {sizes}, and training and "
+            f"validation need at least {_SMALLEST_SPLIT} each. Use more data, or more distinct groups."
+        )
+    examples = [example for part in splits for example in part]
+    if unanswered := [example.id for example in examples if not example.answers]:
+        raise WorkbenchError(
+            f"These examples have no answer: {preview(unanswered)}. Leave them out with "
+            "data.filter(lambda example: example.answers)."
+        )
+    empty = [example.id for example in examples if not example.graph.nodes]
+    if len(empty) == len(examples):
+        raise WorkbenchError(
+            f"No example of {splits.train.name} has a graph. For MetaQA questions, pass kb= (--kb)."
+        )
+    if empty:
+        warnings.warn(
+            f"{len(empty)} examples have an empty graph, which is encoded as zeros: {preview(empty)}.",
+            WorkbenchWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,178 @@
+"""The training loop: optimiser steps, validation, early stopping and exact resumption."""
+
+import copy
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probes import geometry
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError
+from workbench.graph.features import featurize, texts_of
+from workbench.graph.model import GraphModel
+from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.runner import answer_losses
+from workbench.progress import progress_bar
+from workbench.store.contents import DamagedFileError, read_arrays, read_notes, write_arrays
+
+_SECONDS_BETWEEN_CHECKPOINTS = 120
+
+
+class Trainer:
+    """Batches depend only on the seed and the step, so a resumed run is the uninterrupted one."""
+
+    def __init__(self, model: GraphModel, checkpoint: Path | None) -> None:
+        self.model = model
+        self.settings = settings = model.settings
+        self.checkpoint = checkpoint
+        self.optimizer = torch.optim.AdamW(
+            model.network.parameters(),
+            lr=settings.learning_rate,
+            weight_decay=settings.weight_decay,
+        )
+        self.steps_per_epoch = math.ceil(len(model.splits.train) / settings.batch_size)
+        self.total_steps = settings.epochs * self.steps_per_epoch
+        if settings.max_steps is not None:
+            self.total_steps = min(self.total_steps, settings.max_steps)
+        validation = model.splits.validation
+        self.validation = validation.sample(
+            settings.max_validation or len(validation), seed=settings.seed
+        )
+        self.step = 0
+        self.recent_losses: list[float] = []
+        self.history: list[dict[str, float]] = []
+        self.best_weights = copy.deepcopy(model.network.state_dict())
+
+    def fit(self) -> None:
+        """Train, and leave the model with the weights of its best validation."""
+        self.model.text_encoder(texts_of([*self.model.splits.train, *self.validation]))
+        self._resume()
+        if not self.history:
+            self._validate()
+        interval = self.settings.validate_every or self.steps_per_epoch
+        saved_at = time.monotonic()
+        with progress_bar(
+            self.total_steps, f"Training {self.settings.method}", "step", initial=self.step
+        ) as bar:
+            while self.step < self.total_steps and not self._out_of_patience():
+                self._take_step()
+                due = self.step % interval == 0 or self.step == self.total_steps
+                if due:
+                    self._validate()
+                if due or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                    self._save()
+                    saved_at = time.monotonic()
+                last = self.history[-1]
+                bar.set_postfix_str(
+                    f"validation {last['validation_loss']:.3f}, cosine {last['cosine']:.4f}",
+                    refresh=False,
+                )
+                bar.update()
+        self.model.network.load_state_dict(self.best_weights)
+        self.model.network.eval().zero_grad()
+        history = pd.DataFrame(self.history)
+        self.model.history = history.assign(kept=history.index == self._best_index())
+
+    def _take_step(self) -> None:
+        epoch, place = divmod(self.step, self.steps_per_epoch)
+        train, size = self.model.splits.train, self.settings.batch_size
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(train))
+        examples = [train[int(index)] for index in order[place * size : (place + 1) * size]]
+        network = self.model.network.train()
+        self.optimizer.zero_grad()
+        with torch.enable_grad():
+            tokens = network(featurize(examples, self.model.text_encoder, self.model.lm.device))[
+                "soft_token"
+            ]
+            # Cut here, so the language model can take the batch in pieces and the encoder whole.
+            cut = tokens.detach().requires_grad_()
+            self.recent_losses.append(self._loss(examples, cut))
+            tokens.backward(cut.grad)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        self.optimizer.step()
+        self.step += 1
+
+    def _loss(self, examples: Sequence[Example], tokens: Tensor) -> float:
+        """Mean cross-entropy per answer token, sent back to `tokens` if they want gradients."""
+        lm = self.model.lm
+        items = [lm.prompter.encode(row) for row in self.model.rows(examples, tokens=tokens)]
+        count = sum(len(item.answer) + 1 for item in items)
+        total = 0.0
+        for indices in plan_batches(items, lm.token_budget):
+            loss = (
+                answer_losses(lm, Batch.of([items[index] for index in indices], lm.device)).sum()
+                / count
+            )
+            if tokens.requires_grad:
+                loss.backward()
+            total += loss.item()
+        if not math.isfinite(total):
+            raise WorkbenchError(
+                f"The loss became NaN or infinite at step {self.step}. Lower learning_rate, or load the "
+                "model with dtype='float32'."
+            )
+        return total
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        stages = self.model.stages(self.validation)
+        record = {
+            "step": self.step,
+            "train_loss": float(np.mean(self.recent_losses)) if self.recent_losses else math.nan,
+            "validation_loss": self._loss(self.validation, stages["soft_token"]),
+        }
+        tokens = stages.pop("soft_token").mean(dim=1).numpy()
+        record["cosine"] = geometry.mean_pairwise_cosine(tokens)
+        record["residual_ratio"] = geometry.residual_ratio(tokens)
+        record["effective_rank"] = geometry.effective_rank(geometry.singular_values(tokens))
+        for stage, values in stages.items():
+            record[f"cosine_{stage}"] = geometry.mean_pairwise_cosine(values.numpy())
+        self.history.append(record)
+        self.recent_losses = []
+        if self._best_index() == len(self.history) - 1:
+            self.best_weights = copy.deepcopy(self.model.network.state_dict())
+
+    def _best_index(self) -> int:
+        return int(np.argmin([record["validation_loss"] for record in self.history]))
+
+    def _out_of_patience(self) -> bool:
+        return len(self.history) - 1 - self._best_index() >= self.settings.patience
+
+    def _save(self) -> None:
+        if self.checkpoint is None:
+            return
+        groups = {
+            "now": self.model.network.state_dict(),
+            "best": self.best_weights,
+            **self.optimizer.state_dict()["state"],
+        }
+        arrays = {
+            f"{group}/{name}": value.cpu().numpy()
+            for group, values in groups.items()
+            for name, value in values.items()
+        }
+        write_arrays(self.checkpoint, arrays, [self.step, self.recent_losses, self.history])
+
+    def _resume(self) -> None:
+        if self.checkpoint is None:
+            return
+        try:
+            arrays, notes = read_arrays(self.checkpoint), read_notes(self.checkpoint)
+        except DamagedFileError:
+            return  # Starting from step 0 gives the same result.
+        self.step, self.recent_losses, self.history = notes
+        groups: dict[str, dict[str, Any]] = {}
+        for key, array in arrays.items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = torch.tensor(array)
+        self.model.network.load_state_dict(groups.pop("now"))
+        self.best_weights = groups.pop("best")
+        state = {int(index): values for index, values in groups.items()}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})

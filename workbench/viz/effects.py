@@ -1,0 +1,33 @@
+"""Paired effects with their intervals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.viz.style import add_estimates, forest
+
+
+def effects_figure(
+    groups: Mapping[str, pd.DataFrame], title: str, *, nll: bool = False
+) -> go.Figure:
+    """Each table of `compare_conditions` rows is one series, named by its key."""
+    column, unit = ("nll_delta", 1) if nll else ("delta", 100)
+    tables = {name: table.dropna(subset=column) for name, table in groups.items()}
+    x_title = f"change in {'gold-answer NLL (nats)' if nll else 'score (points)'}, 95% interval"
+    figure = forest(
+        title, x_title, [condition for table in tables.values() for condition in table.index]
+    )
+    first = 0
+    for series, (name, table) in enumerate(tables.items()):
+        value, low, high = (unit * table[column + end] for end in ("", "_low", "_high"))
+        add_estimates(figure, first + np.arange(len(table)), value, low, high, name, series)
+        first += len(table)
+    return figure
+
+
+def scores_figure(table: pd.DataFrame, title: str, metric: str) -> go.Figure:
+    figure = forest(title, f"{metric}, 95% interval", table.index, zero_line=False)
+    add_estimates(figure, range(len(table)), table["score"], table["low"], table["high"], "", 0)
+    return figure.update_xaxes(range=[-0.02, 1.02])
