@@ -22,7 +22,9 @@ class Sweep:
         chance: Mean score with permuted labels. With a baseline or no permutations, the score of
             the best constant prediction.
         baseline_score: Score of the baseline features alone, if any were given.
-        effect: The share of the gap from the reference score to 1 that `score` closes.
+        reference: The score to beat: the baseline's, or else the larger of chance and the best
+            constant prediction's.
+        effect: The share of the gap from `reference` to 1 that `score` closes.
         predictions: The held-out predictions behind `score`, indexed by example id.
     """
 
@@ -33,6 +35,7 @@ class Sweep:
     metric: str
     chance: float
     baseline_score: float | None
+    reference: float
     effect: float
     predictions: pd.DataFrame
     _sites: pd.DataFrame

@@ -176,6 +176,7 @@ class _Search:
             metric=self.task.metric,
             chance=chance,
             baseline_score=self.baseline_score,
+            reference=reference,
             # A perfect reference leaves nothing to gain.
             effect=(score - reference) / (1 - reference) if reference < 1 - 1e-12 else 0.0,
             predictions=self._predictions(held_out, ids),

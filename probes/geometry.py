@@ -40,7 +40,7 @@ def mean_pairwise_cosine(vectors: Float[np.ndarray, "n d"]) -> float:
         count += len(unit)
     if count < 2:
         return float("nan")
-    return float(np.clip(round((total @ total - count) / (count * (count - 1)), 13), -1, 1))
+    return float(np.clip(round(float(total @ total - count) / (count * (count - 1)), 13), -1, 1))
 
 
 def pairwise_cosines(

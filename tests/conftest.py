@@ -14,3 +14,51 @@ def text_encoder(tmp_path_factory):
     from tests.tiny import save_tiny_text_encoder
 
     return save_tiny_text_encoder(tmp_path_factory.mktemp("text-encoder"))
+
+
+@pytest.fixture(scope="session")
+def lm():
+    from tests.tiny import tiny_lm
+
+    return tiny_lm()
+
+
+@pytest.fixture(scope="session")
+def lm_folder(lm, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lm")
+    lm.hf_model.save_pretrained(folder)
+    lm.tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy():
+    from tests.tiny import toy_examples
+
+    return toy_examples()
+
+
+@pytest.fixture(scope="session")
+def train_tiny(lm, toy, text_encoder):
+    import workbench as wb
+    from tests.tiny import QUICK_TRAINING
+
+    def train(method="g-retriever", data=toy, lm=lm, **options):
+        return wb.train(
+            method, lm, data, **{"text_encoder": text_encoder, **QUICK_TRAINING, **options}
+        )
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def model(train_tiny):
+    return train_tiny()
+
+
+@pytest.fixture(scope="session")
+def audit(model, train_tiny):
+    import workbench as wb
+
+    with pytest.warns(wb.WorkbenchWarning):
+        return wb.audit(model, interventions="all", constant=train_tiny("constant"))

@@ -1,5 +1,7 @@
 """Tiny random models and tokenizers, built without any download."""
 
+import random
+
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -99,3 +101,25 @@ def hooks_left_on(hf_model):
         for hook in [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
         if not getattr(hook, "__module__", "").startswith("transformers")
     ]
+
+
+COLOURS = ("red", "green", "blue", "black")
+SHAPES = ("round", "square", "flat")
+QUICK_TRAINING = {"width": 16, "projector_width": 32, "max_steps": 6, "validate_every": 2}
+
+
+def toy_examples(count=64, seed=0):
+    """Each item's colour can only be known from its graph."""
+    import workbench as wb
+
+    rng, examples = random.Random(seed), []
+    for number in range(count):
+        item, colour = f"item {seed}{number}", rng.choice(COLOURS)
+        triples = [(item, "colour", colour), (item, "shape", rng.choice(SHAPES))][
+            : rng.randint(1, 2)
+        ]
+        graph = wb.Graph.from_triples(triples)
+        examples.append(
+            wb.Example(f"e{number}", f"what colour is {item}?", (colour,), graph, group=item)
+        )
+    return wb.Dataset(examples, name="toy")

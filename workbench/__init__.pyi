@@ -1,6 +1,9 @@
+from . import tracing as tracing
+from .analysis.capture import capture as capture
 from .analysis.geometry import geometry as geometry
 from .analysis.tokens.audit import audit as audit
 from .analysis.tokens.decoding import decode as decode
+from .analysis.tokens.result import Audit as Audit
 from .analysis.tokens.result import load_audit as load_audit
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_data as load_data
@@ -9,8 +12,10 @@ from .data.records import Graph as Graph
 from .data.records import Passage as Passage
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
+from .graph.outside import wrap as wrap
 from .graph.runs import load_run as load_run
 from .graph.runs import train as train
 from .lm.loading import load_model as load_model
 from .lm.rows import Edit as Edit
 from .lm.rows import Row as Row
+from .store.cache import load_cache as load_cache

@@ -13,6 +13,14 @@ def format_number(value: float) -> str:
     return f"{value:.4g}"
 
 
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
 def table_html(frame: pd.DataFrame, *, index: bool = False) -> str:
     # The classes stop Jupyter from typesetting "$5 or $6" as mathematics.
     return frame.to_html(

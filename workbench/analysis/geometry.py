@@ -1,7 +1,7 @@
 """How far a set of soft tokens has collapsed onto one vector."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from workbench.errors import WorkbenchError, WorkbenchWarning, first_line, previ
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+    from workbench.graph.base import TokenModel
     from workbench.lm.model import LanguageModel
 
 COLLAPSE_THRESHOLD = 0.98
@@ -101,9 +102,7 @@ def geometry(
     Given a trained model instead of tokens, it measures every stage, on `data` or the test split.
     """
     if hasattr(tokens, "stages"):
-        return staged_geometry(
-            tokens.stages(tokens.splits.test if data is None else data), tokens.lm
-        )
+        return staged_geometry(tokens, tokens.splits.test if data is None else data)
     if data is not None:
         raise WorkbenchError(
             "data= applies to a trained model, not to tokens that are already computed."
@@ -131,8 +130,9 @@ def geometry(
     return result if lm is None else _in_words(result, lm)
 
 
-def staged_geometry(stages: Mapping[str, Any], lm: "LanguageModel") -> Geometry:
-    result = geometry(stages["soft_token"], lm=lm)
+def staged_geometry(model: "TokenModel", examples: Iterable[Example]) -> Geometry:
+    stages = model.stages(examples)
+    result = geometry(stages["soft_token"], ordered_slots=model.ordered_slots, lm=model.known_lm)
     measured = {
         name: result if name == "soft_token" else _measure(_as_array(values), slots=1)
         for name, values in stages.items()

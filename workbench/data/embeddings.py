@@ -1,7 +1,7 @@
 """Sentence embeddings of node, edge and question texts, cached on disk by encoder and text."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from workbench.progress import progress_bar
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _SHARD_TEXTS = 2048
+Embed = Callable[[Sequence[str]], np.ndarray]
 
 
 class TextEncoder:
@@ -91,6 +92,14 @@ def load_text_encoder(name: PathLike) -> TextEncoder:
     """The encoder of that hub name or folder, shared by everything in the process."""
     name = full_name(name)
     return _load(name, tuple(path.stat().st_mtime_ns for path in sorted(Path(name).rglob("*"))))
+
+
+def as_embedder(source: PathLike | Embed) -> Embed:
+    """A Sentence Transformers name or folder, or the user's own function from texts to vectors."""
+    if not callable(source):
+        return load_text_encoder(source)
+    # An empty graph has no texts, which the user's function need not cope with.
+    return lambda texts: np.asarray(source(list(texts) or [""]), dtype=np.float32)[: len(texts)]
 
 
 @lru_cache(maxsize=2)

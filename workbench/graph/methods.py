@@ -3,14 +3,13 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from workbench.errors import check_choice
+from workbench.graph.base import Stages
 from workbench.graph.encoders import GraphEncoder
 from workbench.graph.features import Features
 from workbench.graph.settings import Settings
-
-Stages = dict[str, Tensor]
 
 
 class TokenNetwork(nn.Module):

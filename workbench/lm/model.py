@@ -116,9 +116,11 @@ class LanguageModel:
         finally:
             switch(True)
 
-    def forward(self, batch: Batch, cache: Any = None) -> Float[Tensor, "row column width"]:
-        """The normalised final hidden states. Logits are left to the few places that need them."""
-        with self.frozen(), self.hooks(self._edit_hooks(batch)):
+    def forward(
+        self, batch: Batch, cache: Any = None, readers: Iterable[Hook] = ()
+    ) -> Float[Tensor, "row column width"]:
+        """The normalised final hidden states. `readers` are hooks that run after the rows' edits."""
+        with self.frozen(), self.hooks([*self._edit_hooks(batch), *readers]):
             return self.hf_model.base_model(
                 inputs_embeds=self._embed(batch),
                 attention_mask=batch.mask,

@@ -15,7 +15,7 @@ from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
 
 MANIFEST = "manifest.json"
 FORMAT_PREFIX = "injection-workbench/"
-FORMAT_VERSIONS = {"run": 1, "audit": 1}
+FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1}
 _LOCK = ".lock"
 _LIBRARIES = (
     "injection-workbench",

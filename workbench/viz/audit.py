@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.result import Audit
-from workbench.errors import check_choice
+from workbench.errors import WorkbenchError, check_choice
 from workbench.viz.collapse import (
     cosine_histogram,
     stage_figure,
@@ -65,6 +65,8 @@ _FIGURES: dict[str, Callable[[Audit], go.Figure]] = {
 
 def audit_figure(audit: Audit, name: str) -> go.Figure:
     check_choice("figure", name, _FIGURES)
+    if name == "training" and audit.history.empty:
+        raise WorkbenchError("This model was trained elsewhere, so there is no history to draw.")
     return _FIGURES[name](audit)
 
 
@@ -116,7 +118,7 @@ def audit_report(audit: Audit) -> str:
             [
                 audit.plot("tokens"),
                 panels([audit.plot("cosines"), audit.plot("stages")], columns=2),
-                audit.plot("training"),
+                *([] if audit.history.empty else [audit.plot("training")]),
             ],
             [audit.geometry.shown()],
         ),

@@ -41,7 +41,11 @@ def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> 
     )
 
 
-def guide(x: Sequence[Any], y: Sequence[Any], name: str = "", dash: str = "dash") -> go.Scatter:
+def layer_figure(title: str, x_title: str, y_title: str, layers: Iterable[int]) -> go.Figure:
+    return new_figure(title, x_title, y_title).update_xaxes(dtick=1 + max(layers) // 16)
+
+
+def guide(x: Iterable[Any], y: Iterable[Any], name: str = "", dash: str = "dash") -> go.Scatter:
     """A reference line. It is a trace rather than a shape, so that it moves with its panel."""
     line = {"color": GREY, "dash": dash, "width": 1}
     return go.Scatter(

@@ -4,18 +4,18 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD, staged_geometry
-from workbench.analysis.outcomes import run_conditions
-from workbench.analysis.scores import GRAPH_SCORES, score_table, words
+from workbench.analysis.outcomes import run_conditions, with_scores
+from workbench.analysis.scores import GRAPH_SCORES, words
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
 from workbench.analysis.tokens.heldout import held_out
-from workbench.analysis.tokens.interventions import RowChange, Subject, condition_name
+from workbench.analysis.tokens.interventions import RowChange, Subject, condition_name, pooled
 from workbench.analysis.tokens.plan import BASELINES, EMPTY_QUESTION, Options, Plan, plan_audit
 from workbench.analysis.tokens.result import Audit, load_audit, store_audit
 from workbench.analysis.tokens.verdict import reach_verdict
@@ -24,6 +24,7 @@ from workbench.data.records import Example
 from workbench.errors import WorkbenchWarning, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
+from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
 from workbench.store.contents import DamagedFileError
 from workbench.store.manifest import OpenFolder, library_versions, writing
@@ -32,7 +33,7 @@ _ENOUGH_EXAMPLES = 100
 
 
 def audit(
-    model: GraphModel,
+    model: TokenModel,
     data: Iterable[Example] | None = None,
     *,
     interventions: str | Iterable[str | RowChange] = "quick",
@@ -97,21 +98,23 @@ def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
 
 def _carry_out(plan: Plan, folder: Path | None) -> Audit:
     subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
-    geometry = staged_geometry(model.stages(examples), model.lm)
+    geometry = staged_geometry(model, examples)
     outcomes = run_conditions(
-        model.lm, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
+        model.run, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
     )
     unasked = outcomes["condition"] == EMPTY_QUESTION
-    predictions = _scored(
-        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]), examples
+    predictions = with_scores(
+        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]),
+        examples,
+        GRAPH_SCORES,
     )
-    own_real = condition_name("real", text=model.settings.text)
+    own_real = condition_name("real", text=model.text)
     averaged = [*GRAPH_SCORES, "evidence_cut"]
     conditions = compare_conditions(predictions, plan.references, plan.metric, averaged)
     present = {name: own_real for name in BASELINES if name == "majority" or name in plan.rows}
     baselines = compare_conditions(predictions, present, plan.metric, averaged)
     decoding = decode_crossed(subject, plan.options.min_effect)
-    swap = condition_name("graph_swap", text=model.settings.text)
+    swap = condition_name("graph_swap", text=model.text)
     verdict = reach_verdict(geometry, decoding, conditions, swap, plan.options.collapse_threshold)
     return Audit(
         verdict=verdict,
@@ -133,7 +136,6 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
         ),
         setup={
             "description": repr(model),
-            "model": model.lm.name,
             "data": examples.name,
             "data_notes": list(examples.notes),
             "examples": len(examples),
@@ -141,7 +143,7 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
             "training_examples": len(model.splits.train),
             "metric": plan.metric,
             "options": {**plan.options.to_dict(), "max_new_tokens": plan.max_new_tokens},
-            "settings": asdict(model.settings),
+            "settings": model.details(),
             "libraries": library_versions(),
         },
     )
@@ -153,17 +155,6 @@ def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:
     ][0]
     return pd.DataFrame(
         {"condition": "majority", "id": examples.ids, "output": commonest, "evidence_cut": False}
-    )
-
-
-def _scored(outcomes: pd.DataFrame, examples: Dataset) -> pd.DataFrame:
-    table = outcomes.reset_index(drop=True)
-    owners = [examples[key] for key in table["id"]]
-    table.insert(2, "question", [example.question for example in owners])
-    table.insert(3, "answer", ["|".join(example.answers) for example in owners])
-    table["group"] = table["id"].map(dict(zip(examples.ids, examples.groups, strict=True)))
-    return table.join(
-        score_table(table["output"], (example.answers for example in owners), GRAPH_SCORES)
     )
 
 
@@ -196,6 +187,12 @@ def _cautions(
         yield f"With only {len(examples)} examples, the probes and the swap can miss sizeable effects."
     if used and swap["p_groups"] >= ALPHA:
         yield f"The swap's effect is not significant when related examples count as one ({p_text(swap['p_groups'])})."
+    unchanged = all(map(torch.equal, subject.tokens, subject.crossed_tokens))
+    if unchanged and "id" in subject.model.reads and len(pooled(subject.tokens).unique(dim=0)) > 1:
+        yield (
+            "Swapping the graph changed no token. Either the token depends only on the question, or your "
+            "function looks tokens up by id, and then this verdict is void."
+        )
     if real["evidence_cut"] > 0:
         yield f"The graph text was cut in {real['evidence_cut']:.1%} of the examples."
     if empty := [example.id for example in examples if not example.graph.nodes]:

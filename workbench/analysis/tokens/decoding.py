@@ -1,5 +1,6 @@
 """What a linear probe can read from the soft token: the question, the answer prior or the graph."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,18 +12,19 @@ from probes.paired import holm
 from workbench.analysis.comparison import ALPHA
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.heldout import held_out
-from workbench.analysis.tokens.interventions import Subject
+from workbench.analysis.tokens.interventions import Subject, pooled
 from workbench.analysis.tokens.targets import Target, bag_of_nodes, graph_targets, question_targets
 from workbench.data.dataset import Dataset, as_dataset
-from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, TextEncoder, load_text_encoder
+from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
-from workbench.graph.model import GraphModel
+from workbench.graph.base import TokenModel
 from workbench.progress import progress_bar
 
-MIN_EFFECT = 0.05
-PERMUTATIONS = 499
+MIN_EFFECT = 0.1
+# Enough for one of seven probes to stay significant after Holm's correction.
+PERMUTATIONS = 199
 _COLUMNS = [
     "target",
     "kind",
@@ -44,14 +46,14 @@ def decode(
     *,
     min_effect: float = MIN_EFFECT,
     seed: int = 0,
-    text_encoder: PathLike | None = None,
+    text_encoder: PathLike | Embed | None = None,
 ) -> Decoding:
     """Probe a trained model's token on held-out examples, with question and graph crossed.
 
     `source` may instead be a cache that holds "soft_token", or an array with a row per example of
     `data`. Such tokens cannot be crossed, so the weaker conditional design is used.
     """
-    if isinstance(source, GraphModel):
+    if isinstance(source, TokenModel):
         if text_encoder is not None:
             raise WorkbenchError(
                 "text_encoder= applies to cached tokens. A trained model has its own."
@@ -63,7 +65,7 @@ def decode(
         )
     tokens, examples = _aligned(source, as_dataset(data))
     return _decode_conditional(
-        tokens, examples, load_text_encoder(text_encoder or DEFAULT_TEXT_ENCODER), min_effect, seed
+        tokens, examples, as_embedder(text_encoder or DEFAULT_TEXT_ENCODER), min_effect, seed
     )
 
 
@@ -79,7 +81,7 @@ def crossed_targets(subject: Subject) -> list[Target]:
 
 
 def decode_crossed(subject: Subject, min_effect: float) -> Decoding:
-    tokens, targets = subject.crossed_tokens.mean(dim=1).numpy(), crossed_targets(subject)
+    tokens, targets = pooled(subject.crossed_tokens).numpy(), crossed_targets(subject)
     table = _judged(
         [_probe(tokens, target, subject.seed) for target in _counted(targets)], min_effect
     )
@@ -94,7 +96,7 @@ def decode_crossed(subject: Subject, min_effect: float) -> Decoding:
 
 
 def _decode_conditional(
-    tokens: np.ndarray, examples: Dataset, embed: TextEncoder, min_effect: float, seed: int
+    tokens: np.ndarray, examples: Dataset, embed: Embed, min_effect: float, seed: int
 ) -> Decoding:
     groups = np.array(examples.groups)
     questions, nodes = (
@@ -124,17 +126,20 @@ def _probe(
     baseline: np.ndarray | None = None,
     permutations: int | None = None,
 ) -> dict[str, Any]:
-    sweep = probes.sweep(
-        features,
-        target.labels,
-        groups=target.groups,
-        metric=target.metric,
-        baseline=baseline,
-        permutations=PERMUTATIONS if permutations is None else permutations,
-        control=False,
-        seed=seed,
-        progress=False,
-    )
+    with warnings.catch_warnings():
+        # The table shows chance, and the audit has its own warning about few examples.
+        warnings.filterwarnings("ignore", "Some rows have fewer than")
+        sweep = probes.sweep(
+            features,
+            target.labels,
+            groups=target.groups,
+            metric=target.metric,
+            baseline=baseline,
+            permutations=PERMUTATIONS if permutations is None else permutations,
+            control=False,
+            seed=seed,
+            progress=False,
+        )
     return {
         "target": target.name,
         "kind": target.kind,
@@ -142,7 +147,7 @@ def _probe(
         "score": sweep.score,
         "low": sweep.interval[0],
         "high": sweep.interval[1],
-        "chance": sweep.chance if baseline is None else sweep.baseline_score,
+        "chance": sweep.reference,
         "effect": sweep.effect,
         "p_value": sweep.p_value,
         "bag_of_nodes": np.nan,
@@ -171,4 +176,6 @@ def _aligned(source: Any, data: Dataset) -> tuple[np.ndarray, Dataset]:
         raise WorkbenchError(
             f"Tokens must be [{len(data)}, d] or [{len(data)}, slots, d], not {list(tokens.shape)}."
         )
-    return tokens.mean(axis=1) if tokens.ndim == 3 else tokens, data
+    if tokens.ndim == 3:
+        tokens = tokens.sum(axis=1) / np.maximum(tokens.any(axis=2).sum(axis=1, keepdims=True), 1)
+    return tokens, data

@@ -7,21 +7,21 @@ from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
 from workbench.errors import WorkbenchError, WorkbenchWarning, preview
-from workbench.graph.model import GraphModel
+from workbench.graph.base import TokenModel
 
 FEWEST_EXAMPLES = 10
 FEWEST_GROUPS = 5
 
 
 def check_model(model: object) -> None:
-    if not isinstance(model, GraphModel):
+    if not isinstance(model, TokenModel):
         raise WorkbenchError(
-            f"Expected a model from wb.train or wb.load_run, not a {type(model).__name__}."
+            f"Expected a model from wb.train, wb.load_run or wb.wrap, not a {type(model).__name__}."
         )
 
 
 def held_out(
-    model: GraphModel, data: Iterable[Example] | None, *, limit: int | None = None, seed: int = 0
+    model: TokenModel, data: Iterable[Example] | None, *, limit: int | None = None, seed: int = 0
 ) -> Dataset:
     """The examples of `data` that training never touched; by default the run's own test split."""
     check_model(model)
@@ -38,7 +38,7 @@ def held_out(
     return examples
 
 
-def _unseen(model: GraphModel, data: Dataset) -> Dataset:
+def _unseen(model: TokenModel, data: Dataset) -> Dataset:
     def content(example: Example) -> tuple[str, str, str]:
         return example.id, example.question, example.graph.key
 

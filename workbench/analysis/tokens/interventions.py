@@ -8,13 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from workbench.analysis.geometry import median_norm
 from workbench.analysis.pairing import choose_donors
 from workbench.data.dataset import Dataset
-from workbench.data.records import Graph
+from workbench.data.records import Example, Graph
 from workbench.errors import WorkbenchError, unknown_name
-from workbench.graph.model import GraphModel
+from workbench.graph.base import TokenModel, without_padding
 from workbench.lm.rows import Row
 
 NO_TEXT = "notext_"
@@ -25,32 +26,43 @@ RowChange = Callable[[list[Row]], list[Row]]
 class Subject:
     """A model and the examples under study, with what several interventions share."""
 
-    model: GraphModel
+    model: TokenModel
     examples: Dataset
     seed: int
 
     @cached_property
-    def tokens(self) -> Tensor:
-        return self.model.tokens(self.examples)
+    def tokens(self) -> list[Tensor]:
+        """Each example's [slots, width]."""
+        return self.tokens_of(self.examples)
 
     @cached_property
     def mean_token(self) -> Tensor:
-        return self.model.tokens(self.model.splits.train).double().mean(dim=0).float()
+        """The training split's: one for each slot if slots have a meaning, else one for all."""
+        tokens = self.tokens_of(self.model.splits.train)
+        per_example = torch.stack(tokens) if self.model.ordered_slots else pooled(tokens)[:, None]
+        return per_example.double().mean(dim=0).float()
 
     @cached_property
     def donors(self) -> list[int]:
         return choose_donors([example.graph.key for example in self.examples], self.seed, "graph")
 
     @cached_property
-    def crossed_tokens(self) -> Tensor:
+    def crossed_tokens(self) -> list[Tensor]:
         """Each from the example's own question and its donor's graph."""
-        return self.tokens_from(self.examples[donor].graph for donor in self.donors)
+        return self.tokens_of(self.encoded_under("graph_swap"))
 
-    def tokens_from(self, graphs: Iterable[Graph]) -> Tensor:
-        return self.model.tokens(
+    def tokens_of(self, examples: Iterable[Example]) -> list[Tensor]:
+        return [without_padding(own) for own in self.model.tokens(examples)]
+
+    def encoded_under(self, intervention: str | RowChange) -> list[Example]:
+        """The examples as the encoder sees them, which differs if the intervention changes graphs."""
+        if not isinstance(intervention, str) or intervention not in GRAPH_CHANGES:
+            return list(self.examples)
+        graphs = GRAPH_CHANGES[intervention](self)
+        return [
             replace(example, graph=graph)
             for example, graph in zip(self.examples, graphs, strict=True)
-        )
+        ]
 
     def rows(self, intervention: str | RowChange, *, text: bool) -> list[Row]:
         rows = self.model.rows(self.examples, text=text, tokens=self.tokens)
@@ -72,6 +84,10 @@ class Subject:
 Intervention = Callable[[list[Row], Subject], list[Row]]
 
 
+def pooled(tokens: Iterable[Tensor]) -> Tensor:
+    return torch.stack([own.mean(dim=0) for own in tokens])
+
+
 def _with_tokens(rows: list[Row], tokens: Iterable[Tensor]) -> list[Row]:
     return [replace(row, soft_tokens=own) for row, own in zip(rows, tokens, strict=True)]
 
@@ -81,63 +97,71 @@ def real(rows: list[Row], subject: Subject) -> list[Row]:
 
 
 def mean_token(rows: list[Row], subject: Subject) -> list[Row]:
-    return _with_tokens(rows, [subject.mean_token] * len(rows))
+    return _with_tokens(rows, (subject.mean_token.expand_as(own) for own in subject.tokens))
 
 
 def shuffle_token(rows: list[Row], subject: Subject) -> list[Row]:
-    return _with_tokens(rows, subject.tokens[subject.donors])
-
-
-def graph_swap(rows: list[Row], subject: Subject) -> list[Row]:
-    return _with_tokens(rows, subject.crossed_tokens)
+    return _with_tokens(rows, (subject.tokens[donor] for donor in subject.donors))
 
 
 def zero_token(rows: list[Row], subject: Subject) -> list[Row]:
-    return _with_tokens(rows, torch.zeros_like(subject.tokens))
+    return _with_tokens(rows, map(torch.zeros_like, subject.tokens))
 
 
 def scale(rows: list[Row], subject: Subject, factor: float = 0.5) -> list[Row]:
-    return _with_tokens(rows, factor * subject.tokens)
+    return _with_tokens(rows, (factor * own for own in subject.tokens))
 
 
 def scale_word(rows: list[Row], subject: Subject) -> list[Row]:
     word_norm = median_norm(subject.model.lm.word_embeddings())
-    return _with_tokens(rows, word_norm * torch.nn.functional.normalize(subject.tokens, dim=-1))
+    return _with_tokens(rows, (word_norm * normalize(own, dim=-1) for own in subject.tokens))
 
 
 def residual(rows: list[Row], subject: Subject, factor: float = 10.0) -> list[Row]:
-    return _with_tokens(rows, subject.mean_token + factor * (subject.tokens - subject.mean_token))
+    mean = subject.mean_token
+    return _with_tokens(rows, (mean + factor * (own - mean) for own in subject.tokens))
 
 
-def random_nodes(rows: list[Row], subject: Subject) -> list[Row]:
+def _recomputed(rows: list[Row], subject: Subject, name: str) -> list[Row]:
+    tokens = (
+        subject.crossed_tokens
+        if name == "graph_swap"
+        else subject.tokens_of(subject.encoded_under(name))
+    )
+    return _with_tokens(rows, tokens)
+
+
+def graph_swap(subject: Subject) -> list[Graph]:
+    return [subject.examples[donor].graph for donor in subject.donors]
+
+
+def random_nodes(subject: Subject) -> list[Graph]:
     """A node's features are its name's embedding, so this draws names."""
     draw = _drawing(
         [name for example in subject.model.splits.train for name in example.graph.nodes],
         subject.seed,
     )
-    graphs = (
+    return [
         Graph(tuple(draw() for _ in example.graph.nodes), example.graph.edges)
         for example in subject.examples
-    )
-    return _with_tokens(rows, subject.tokens_from(graphs))
+    ]
 
 
-def random_relations(rows: list[Row], subject: Subject) -> list[Row]:
+def random_relations(subject: Subject) -> list[Graph]:
     draw = _drawing(
         [edge[1] for example in subject.model.splits.train for edge in example.graph.edges],
         subject.seed,
     )
-    graphs = (
+    return [
         Graph(
             example.graph.nodes,
             tuple((head, draw(), tail) for head, _, tail in example.graph.edges),
         )
         for example in subject.examples
-    )
-    return _with_tokens(rows, subject.tokens_from(graphs))
+    ]
 
 
-def random_edges(rows: list[Row], subject: Subject) -> list[Row]:
+def random_edges(subject: Subject) -> list[Graph]:
     rng = np.random.default_rng(subject.seed)
 
     def rewire(graph: Graph) -> Graph:
@@ -148,9 +172,7 @@ def random_edges(rows: list[Row], subject: Subject) -> list[Row]:
         )
         return Graph(graph.nodes, tuple(edges))
 
-    return _with_tokens(
-        rows, subject.tokens_from(rewire(example.graph) for example in subject.examples)
-    )
+    return [rewire(example.graph) for example in subject.examples]
 
 
 def _drawing(pool: list[str], seed: int) -> Callable[[], str]:
@@ -166,18 +188,19 @@ def _drawing(pool: list[str], seed: int) -> Callable[[], str]:
     return draw
 
 
-INTERVENTIONS: dict[str, tuple[Intervention, str]] = {
-    "real": (real, "no change"),
-    "mean_token": (mean_token, "the mean token of the training split"),
-    "shuffle_token": (shuffle_token, "another example's token"),
-    "graph_swap": (graph_swap, "the token recomputed from another example's graph"),
-    "zero_token": (zero_token, "a token of zeros"),
-    "scale": (scale, "the token halved"),
-    "scale_word": (scale_word, "the token rescaled to the median word's norm"),
-    "residual": (residual, "the token moved 10 times as far from the mean token"),
-    "random_nodes": (random_nodes, "node features drawn from training nodes"),
-    "random_edges": (random_edges, "edges rewired inside the graph"),
-    "random_relations": (random_relations, "edge features drawn from training edges"),
+# These change the graph that the encoder sees. The question and the graph text stay.
+GRAPH_CHANGES = {
+    change.__name__: change for change in (graph_swap, random_nodes, random_edges, random_relations)
+}
+INTERVENTIONS: dict[str, Intervention] = {
+    "real": real,
+    **{name: partial(_recomputed, name=name) for name in GRAPH_CHANGES},
+    "shuffle_token": shuffle_token,
+    "mean_token": mean_token,
+    "zero_token": zero_token,
+    "scale": scale,
+    "scale_word": scale_word,
+    "residual": residual,
 }
 _WITH_FACTOR = re.compile(r"(scale|residual)_(-?\d+(?:\.\d+)?)")
 
@@ -188,7 +211,7 @@ def find_intervention(name: str) -> Intervention:
         return partial(scale if match[1] == "scale" else residual, factor=float(match[2]))
     if name not in INTERVENTIONS:
         raise unknown_name("intervention", name, INTERVENTIONS)
-    return INTERVENTIONS[name][0]
+    return INTERVENTIONS[name]
 
 
 def condition_name(intervention: str, *, text: bool) -> str:

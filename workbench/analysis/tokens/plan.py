@@ -14,7 +14,9 @@ from workbench.analysis.tokens.interventions import (
     condition_name,
     find_intervention,
 )
+from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
 from workbench.lm.rows import Row
 
@@ -88,28 +90,32 @@ class Plan:
 
     @property
     def metric(self) -> str:
-        if self.options.metric != "auto":
-            return self.options.metric
         return (
-            "exact_match"
-            if all(len(example.answers) == 1 for example in self.subject.examples)
-            else "hit_at_1"
+            default_metric(self.subject.examples)
+            if self.options.metric == "auto"
+            else self.options.metric
         )
 
     @property
     def max_new_tokens(self) -> int:
-        """Enough for the longest gold answer, within reason."""
-        if self.options.max_new_tokens is not None:
-            return self.options.max_new_tokens
-        answers = ["|".join(example.answers) for example in self.subject.examples]
-        longest = max(
-            map(len, self.subject.model.lm.tokenizer(answers, verbose=False)["input_ids"])
-        )
-        return min(max(longest + 4, 12), 64)
+        return self.options.max_new_tokens or answer_length(self.subject)
+
+
+def default_metric(examples: Iterable[Example]) -> str:
+    return "exact_match" if all(len(example.answers) == 1 for example in examples) else "hit_at_1"
+
+
+def answer_length(subject: Subject) -> int:
+    """Enough tokens for the longest gold answer, within reason."""
+    if subject.model.answers_itself:
+        return 0
+    answers = ["|".join(example.answers) for example in subject.examples]
+    longest = max(map(len, subject.model.lm.tokenizer(answers, verbose=False)["input_ids"]))
+    return min(max(longest + 4, 12), 64)
 
 
 def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) -> Plan:
-    trained = subject.model.settings.text
+    trained = subject.model.text
     own_real = condition_name("real", text=trained)
     rows: dict[str, list[Row]] = {}
     references: dict[str, str | None] = {}
@@ -132,15 +138,19 @@ def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) 
     return Plan(subject, options, rows, references)
 
 
-def _check_comparable(model: GraphModel, constant: GraphModel) -> None:
+def _check_comparable(model: TokenModel, constant: GraphModel) -> None:
     if not isinstance(constant, GraphModel) or constant.settings.method != "constant":
         raise WorkbenchError("constant= takes a model from wb.train('constant', lm, data).")
+    if model.answers_itself:
+        raise WorkbenchError(
+            "constant= cannot be combined with your own answer function, whose prompt it never saw."
+        )
     for what, same in (
         (
             "language model",
             constant.lm is model.lm or constant.lm.provenance() == model.lm.provenance(),
         ),
-        ("text= setting", constant.settings.text == model.settings.text),
+        ("text= setting", constant.text == model.text),
         (
             "training split (same data, same seed)",
             constant.splits.train.fingerprint == model.splits.train.fingerprint,

@@ -83,7 +83,9 @@ class Audit:
 
     @property
     def caption(self) -> str:
-        return f"{self.setup['description']}. Score: {self.setup['metric']} on {self.setup['examples']} held-out examples."
+        return "{description}. Score: {metric} on {examples} held-out examples.".format(
+            **self.setup
+        )
 
     def __repr__(self) -> str:
         table = self.to_frame()[_BRIEF].to_string(

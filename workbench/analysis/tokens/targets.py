@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from workbench.data.embeddings import TextEncoder
+from workbench.data.embeddings import Embed
 from workbench.data.records import Example, Graph
 from workbench.graph.verbalize import graph_text
 
@@ -28,7 +28,7 @@ class Target:
 
 
 def question_targets(
-    examples: Sequence[Example], groups: np.ndarray, embed: TextEncoder
+    examples: Sequence[Example], groups: np.ndarray, embed: Embed
 ) -> Iterator[Target]:
     questions = [example.question for example in examples]
     if _varies(questions, groups):
@@ -38,7 +38,7 @@ def question_targets(
 
 
 def graph_targets(
-    examples: Sequence[Example], groups: np.ndarray, embed: TextEncoder
+    examples: Sequence[Example], groups: np.ndarray, embed: Embed
 ) -> Iterator[Target]:
     graphs = [example.graph for example in examples]
     texts = [graph_text(graph, "triples") for graph in graphs]
@@ -57,9 +57,7 @@ def graph_targets(
             yield Target(name, "graph", metric, labels, groups)
 
 
-def bag_of_nodes(
-    examples: Sequence[Example], embed: TextEncoder
-) -> Float[np.ndarray, "example width"]:
+def bag_of_nodes(examples: Sequence[Example], embed: Embed) -> Float[np.ndarray, "example width"]:
     """All that can be said without the edges: the mean node embedding, and the node count."""
     embed(
         [name for example in examples for name in example.graph.nodes]

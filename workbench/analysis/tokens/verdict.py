@@ -11,13 +11,13 @@ from workbench.analysis.tokens.findings import Decoding
 from workbench.display import format_number
 
 # Smaller changes in NLL, in nats, are within what batching alone can cause or anyone cares about.
-_NLL_FLOOR = 1e-3
+NLL_FLOOR = 1e-3
 _MEANINGS = {
     "graph-used": "The token carries the graph, and the model relies on it.",
-    "graph-ignored": "The token carries the graph, but the answers do not depend on it.",
-    "question": "The token carries the question, and nothing found of the graph.",
-    "answer-prior": "The token carries a guess at the answer made from the question, and nothing found of the graph.",
-    "constant": "The token acts as a constant prompt: nothing was found in it, and the graph does not matter.",
+    "graph-ignored": "The token carries the graph, but the answers are not shown to depend on it.",
+    "question": "The token carries the question. Nothing of the graph was found in it.",
+    "answer-prior": "The token carries a guess at the answer, made from the question and not from the graph.",
+    "constant": "The token acts as a constant prompt: nothing was found in it, and no use of the graph.",
 }
 
 
@@ -112,10 +112,12 @@ def _use_reason(used: bool, swap: pd.Series, before: float) -> str:
         f"{swap['score']:.3f} ({p_text(swap['p_value'])})"
     )
     if used:
-        return f"Used: {change}, a drop of {-100 * swap['delta_high']:.1f} to {-100 * swap['delta_low']:.1f} points at 95% confidence."
-    moved = swap["nll_p_value"] < ALPHA and abs(swap["nll_delta"]) > _NLL_FLOOR
-    nll = f"{'moved' if moved else 'did not move'} ({swap['nll_delta']:+.2g} nats, {p_text(swap['nll_p_value'])})"
-    return (
-        f"Not shown to be used: {change}. A drop of more than {max(0, -100 * swap['delta_low']):.1f} "
-        f"points is ruled out at 95% confidence, and the gold answer's NLL {nll}."
-    )
+        least, most = -100 * swap["delta_high"], -100 * swap["delta_low"]
+        return f"Used: {change}, a drop of {least:.1f} to {most:.1f} points at 95% confidence."
+    bound = f"A drop of more than {max(0, -100 * swap['delta_low']):.1f} points is ruled out at 95% confidence"
+    if pd.isna(swap["nll_delta"]):
+        return f"Not shown to be used: {change}. {bound}."
+    moved = swap["nll_p_value"] < ALPHA and abs(swap["nll_delta"]) > NLL_FLOOR
+    nll = f"{swap['nll_delta']:+.2g} nats, {p_text(swap['nll_p_value'])}"
+    verb = "moved" if moved else "did not move"
+    return f"Not shown to be used: {change}. {bound}, and the gold answer's NLL {verb} ({nll})."

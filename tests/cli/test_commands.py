@@ -1,0 +1,139 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tests.tiny import QUICK_TRAINING
+from workbench.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def toy_file(toy, tmp_path):
+    lines = [
+        {
+            "id": e.id,
+            "question": e.question,
+            "answer": e.answers,
+            "q_entity": [e.group],
+            "graph": e.graph.triples,
+        }
+        for e in toy
+    ]
+    (tmp_path / "toy.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    return tmp_path / "toy.jsonl"
+
+
+@pytest.fixture
+def tiny_options(lm_folder, text_encoder):
+    settings = {**QUICK_TRAINING, "text_encoder": text_encoder}
+    return ["--model", lm_folder, *(f"--set={name}={value}" for name, value in settings.items())]
+
+
+def test_importing_and_help_do_not_import_torch():
+    code = "import sys, workbench, probes; from workbench.cli import main; main(['--help']);"
+    code += "main(['inspect', 'demo']); sys.exit('torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "audit" in done.stdout
+
+
+def test_audit_writes_its_folder_repeats_itself_and_overwrites_nothing(
+    run, toy_file, tiny_options, tmp_path
+):
+    out = tmp_path / "out"
+    command = ["audit", toy_file, *tiny_options, "--out", out]
+    status, printed, _ = run(*command)
+    assert status == 0
+    assert "Verdict:" in printed
+    summary = json.loads((out / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert {"label", "collapsed", "encodes", "used"} <= set(summary["verdict"])
+    assert {"score", "delta", "p_value"} <= set(summary["conditions"]["graph_swap"])
+    assert set(summary["baselines"]) == {"majority", "no_token", "constant"}
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    assert out / "report.html" in before
+    assert run(*command)[:2] == (0, printed)
+    status, _, error = run(*command, "--no-text")
+    assert (status, error.count("\n")) == (2, 1)
+    assert "settings.text" in error
+    assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
+    assert json.loads(run("geometry", out / "model", "--json")[1]) == summary["geometry"]
+
+
+def test_inspect_counts(run, toy_file, toy):
+    summary = json.loads(run("inspect", toy_file, "--json")[1])
+    assert (summary["examples"], summary["triples"]) == (
+        64,
+        sum(len(example.graph.edges) for example in toy),
+    )
+    assert toy[0].question in run("inspect", toy_file)[1]
+
+
+def test_geometry_reads_every_array_format(run, tmp_path):
+    tokens = torch.tensor([[1.0, 0], [1, 1], [0, 1]])
+    np.save(tmp_path / "t.npy", tokens.numpy())
+    np.savez(tmp_path / "t.npz", anything=tokens.numpy())
+    save_file({"t": tokens.bfloat16()}, tmp_path / "t.safetensors")
+    torch.save(tokens.clone().requires_grad_(), tmp_path / "t.pt")
+    torch.save(list(tokens), tmp_path / "list.pt")
+    for file in list(tmp_path.iterdir()):
+        assert json.loads(run("geometry", file, "--json")[1])["cosine"] == pytest.approx(2**0.5 / 3)
+    torch.save(
+        {"t": torch.stack([tokens, -tokens], 1), "m": torch.tensor([[1, 0]] * 3)},
+        tmp_path / "two.pt",
+    )
+    assert "0.4714" in run("geometry", tmp_path / "two.pt", "--key", "t", "--mask-key", "m")[1]
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_mistakes_end_in_one_line_and_status_2(run, toy_file, tiny_options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save(MakesAFolder("ran"), "code.pt")
+    np.save("code.npy", np.array([MakesAFolder("ran")]))
+    np.save("nan.npy", np.full((3, 2), np.nan))
+    np.savez("two.npz", a=np.ones((2, 2)), b=np.ones((2, 2)))
+    for name in ("junk.jsonl", "junk.pt", "junk.npy", "junk.safetensors"):
+        (tmp_path / name).write_text('{"question": ')
+    for arguments, message in [
+        (["inspect", "missing.json"], "missing.json"),
+        (["inspect", "junk.jsonl"], "junk.jsonl"),
+        (["geometry", "code.pt"], "could run code"),
+        (["geometry", "code.npy"], "code.npy"),
+        (["geometry", "nan.npy"], "NaN"),
+        (["geometry", "two.npz"], "--key"),
+        *(
+            (["geometry", f"junk.{suffix}"], f"junk.{suffix}")
+            for suffix in ("pt", "npy", "safetensors")
+        ),
+        (["audit", toy_file], "--out"),
+        (["audit", "--bogus"], "--bogus"),
+        (["audit", toy_file, "--out", "o", "--model", "./nowhere"], "no such folder"),
+        (["audit", toy_file, "--out", "o", "--method", "magic"], "Unknown method"),
+        (["audit", toy_file, "--out", "o", "--set", "epochs"], "NAME=VALUE"),
+        (["audit", toy_file, "--out", "o", *tiny_options, "--limit", "20"], "Too few"),
+        (["audit", toy_file, "--out", ".", *tiny_options], "other files"),
+    ]:
+        status, printed, error = run(*arguments)
+        assert (status, printed, error.count("\n")) == (2, "", 1), error
+        assert message in error
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "o").exists()

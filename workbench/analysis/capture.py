@@ -1,0 +1,232 @@
+"""Stream activations to a cache on disk."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from workbench.analysis.capture_inputs import CaptureInputs, capture_inputs
+from workbench.analysis.tokens.interventions import RowChange
+from workbench.display import format_bytes
+from workbench.errors import WorkbenchError, preview
+from workbench.files import PathLike
+from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.hooks import match_sites
+from workbench.lm.prompts import Encoded
+from workbench.lm.reading import check_parts, read_batch, readable_sites, site_width
+from workbench.lm.runner import encode_rows
+from workbench.progress import note, progress_bar
+from workbench.store.cache import LABELS, ROWS, Cache, shard_path, whole_shards
+from workbench.store.contents import write_arrays, write_table
+from workbench.store.manifest import OpenFolder, writing
+
+# A shard is closed at whichever comes first: the one bounds memory, the other the work lost to a kill.
+SHARD_BYTES = 32 * 2**20
+SHARD_BATCHES = 8
+
+
+def capture(
+    source: Any,
+    data: Any,
+    sites: str | Iterable[str],
+    *,
+    at: str | Sequence[str] = "last_prompt",
+    each_token: bool = False,
+    intervention: str | RowChange = "real",
+    text: bool | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+) -> Cache:
+    """Cache activations of a trained model on examples, or of a language model on any inputs.
+
+    Inputs are examples, rows, or strings (which are used verbatim; a dict gives them ids). `sites`
+    are names or wildcards. `at` is "soft_token", "evidence", "question", "last_prompt", "prompt" or
+    "answer", whose positions are averaged, or with `each_token` become a row each. With a list for
+    `at`, keys read "site@position". With `out` the capture resumes; without, the cache is temporary.
+    """
+    inputs = capture_inputs(source, data, intervention, text, seed)
+    job = _Job.of(inputs, sites, at, each_token)
+    scratch = None if out is not None else TemporaryDirectory(prefix="workbench-cache-")
+    with writing(scratch.name if scratch else out or ".", "cache", job.identity()) as folder:
+        job.write(folder)
+    return Cache(folder.path.absolute(), keep_alive=scratch)
+
+
+@dataclass(frozen=True)
+class _Job:
+    inputs: CaptureInputs
+    items: list[Encoded]
+    early_sites: list[str]
+    block_sites: list[str]
+    parts: list[str]
+    # The cache's name for each (site, part).
+    keys: dict[tuple[str, str], str]
+    each_token: bool
+
+    @classmethod
+    def of(
+        cls,
+        inputs: CaptureInputs,
+        sites: str | Iterable[str],
+        at: str | Sequence[str],
+        each_token: bool,
+    ) -> "_Job":
+        soft = all(row.slots for row in inputs.rows)
+        early = [*inputs.stages, "soft_token"] if soft else []
+        chosen = match_sites(sites, early + readable_sites(inputs.lm, attention=soft))
+        parts = [at] if isinstance(at, str) else list(dict.fromkeys(at))
+        if not chosen or not parts:
+            raise WorkbenchError(
+                "Name at least one site, such as 'blocks.*.hook_resid_post', and one position."
+            )
+        early_sites = [site for site in chosen if site in early]
+        if each_token and len(parts) > 1:
+            raise WorkbenchError(
+                "each_token=True takes a single position, as each has its own number of tokens."
+            )
+        if each_token and (whole := [site for site in early_sites if [site] != parts]):
+            raise WorkbenchError(
+                f"{preview(whole)} has no value for each token of the {parts[0]}. Capture it separately."
+            )
+        items = encode_rows(inputs.lm, inputs.rows)
+        check_parts(items, parts)
+        block_sites = chosen[len(early_sites) :]
+        keys = {
+            (site, part): site if isinstance(at, str) else f"{site}@{part}"
+            for part in parts
+            for site in block_sites
+        }
+        return cls(inputs, items, early_sites, block_sites, parts, keys, each_token)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each example's first row in the cache, and then the total."""
+        return np.cumsum(
+            [0, *(len(item.parts[self.parts[0]]) if self.each_token else 1 for item in self.items)]
+        )
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        early = {site: self._early_value(site, 0).shape[1] for site in self.early_sites}
+        return early | {
+            key: site_width(self.inputs.lm, site) for (site, _), key in self.keys.items()
+        }
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "sites": [*self.early_sites, *self.block_sites],
+            "at": self.parts,
+            "each_token": self.each_token,
+            "keys": fingerprint(list(self.widths)),
+            "model": self.inputs.lm.provenance(),
+            "inputs": fingerprint(
+                [[item.row.key(), item.prompt, item.answer] for item in self.items]
+            ),
+            "stages": tensor_fingerprint(self.inputs.stages),
+            "labels": fingerprint(self.inputs.labels.to_json()),
+        }
+
+    def write(self, folder: OpenFolder) -> None:
+        shards = whole_shards(folder.path)
+        for damaged in set(folder.path.glob("shards/*.safetensors")) - set(shards):
+            damaged.unlink()
+        done = {int(row) for rows in shards.values() for row in rows}
+        pending = [index for index in range(len(self.items)) if self.starts[index] not in done]
+        if pending:
+            self._announce(folder.path, int(self.starts[-1]) - len(done))
+        with progress_bar(
+            len(self.items), "Capturing", "example", initial=len(self.items) - len(pending)
+        ) as bar:
+            for indices, arrays in self._shards(pending):
+                rows = np.concatenate(
+                    [np.arange(self.starts[index], self.starts[index + 1]) for index in indices]
+                )
+                write_arrays(shard_path(folder.path, int(rows[0])), {**arrays, ROWS: rows})
+                bar.update(len(indices))
+        write_table(folder.path / LABELS, self._labels())
+        folder.update(complete=True, widths=self.widths)
+
+    def _announce(self, path: Path, rows: int) -> None:
+        size, free = 4 * rows * sum(self.widths.values()), shutil.disk_usage(path).free
+        if size > free:
+            raise WorkbenchError(
+                f"This capture needs {format_bytes(size)} more, and {path} has {format_bytes(free)} free. "
+                "Free some space and repeat the call, or capture fewer sites."
+            )
+        note(f"Capturing {len(self.widths)} sites for {rows:,} rows: {format_bytes(size)}.")
+
+    def _shards(self, pending: list[int]) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
+        batches = list(
+            plan_batches([self.items[index] for index in pending], self.inputs.lm.token_budget)
+        )
+        indices: list[int] = []
+        held: list[dict[str, Tensor]] = []
+        for number, places in enumerate(batches, start=1):
+            own = [pending[place] for place in places]
+            indices += own
+            held.append(self._read(own))
+            size = sum(values.nbytes for batch in held for values in batch.values())
+            if size >= SHARD_BYTES or len(held) == SHARD_BATCHES or number == len(batches):
+                yield (
+                    indices,
+                    {key: torch.cat([batch[key] for batch in held]).numpy() for key in self.widths},
+                )
+                indices, held = [], []
+
+    def _read(self, indices: list[int]) -> dict[str, Tensor]:
+        values = {
+            site: torch.cat([self._early_value(site, index) for index in indices])
+            for site in self.early_sites
+        }
+        if self.block_sites:
+            lm = self.inputs.lm
+            batch = Batch.of(
+                [self.items[index] for index in indices], lm.device, answers="answer" in self.parts
+            )
+            readings = read_batch(lm, batch, self.block_sites, self.parts, mean=not self.each_token)
+            values |= {key: torch.cat(readings[place]) for place, key in self.keys.items()}
+        if broken := [key for key, own in values.items() if not own.isfinite().all()]:
+            raise WorkbenchError(
+                f"{broken[0]} holds NaN or infinity. Load the model with dtype='float32'."
+            )
+        return values
+
+    def _early_value(self, site: str, index: int) -> Tensor:
+        tokens = self.items[index].row.soft_tokens
+        if site != "soft_token" or tokens is None:
+            return self.inputs.stages[site][index : index + 1]
+        tokens = tokens.detach().float().cpu()
+        return tokens if self.each_token else tokens.mean(dim=0, keepdim=True)
+
+    def _labels(self) -> pd.DataFrame:
+        labels = self.inputs.labels
+        if not self.each_token:
+            return labels
+        part, tokenizer = self.parts[0], self.inputs.lm.tokenizer
+        cells = [
+            (index, position)
+            for index, item in enumerate(self.items)
+            for position in item.parts[part]
+        ]
+        tokens = [
+            "<soft token>"
+            if position in item.parts["soft_token"]
+            else tokenizer.decode([ids[position]])
+            for item in self.items
+            for ids in [item.prompt + item.answer]
+            for position in item.parts[part]
+        ]
+        table = labels.iloc[[index for index, _ in cells]].reset_index(drop=True)
+        table = table.assign(
+            example=table["id"], position=[position for _, position in cells], token=tokens
+        )
+        return table.assign(id=table["example"] + ":" + table["position"].astype(str))

@@ -1,0 +1,45 @@
+"""The result of an analysis that comes down to one table and one figure."""
+
+from dataclasses import dataclass
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from workbench.display import card_html, format_number
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_ROWS_SHOWN = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableResult:
+    """`notes` say how to read the table. `kind` names the analysis, and so picks the figure."""
+
+    kind: str
+    title: str
+    notes: tuple[str, ...]
+    table: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def plot(self) -> "Figure":
+        from workbench.viz.tables import table_figure
+
+        return table_figure(self)
+
+    def _lines(self) -> list[str]:
+        cut = f"The first {_ROWS_SHOWN} of {len(self.table):,} rows; to_frame() has them all."
+        return [*self.notes, cut] if len(self.table) > _ROWS_SHOWN else list(self.notes)
+
+    def __repr__(self) -> str:
+        table = self.table.head(_ROWS_SHOWN).to_string(
+            index=False, na_rep="", float_format=format_number
+        )
+        return "\n".join([self.title, *(fill(line, 100) for line in self._lines()), table])
+
+    def _repr_html_(self) -> str:
+        return card_html(self.title, self._lines(), [self.table.head(_ROWS_SHOWN)])

@@ -1,0 +1,172 @@
+"""Follow the graph through the language model by watching: probes, the lens, and neurons."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+import probes
+from probes.paired import mean_interval
+from workbench.analysis.capture import capture
+from workbench.analysis.table_result import TableResult
+from workbench.analysis.tokens.decoding import crossed_targets
+from workbench.analysis.tokens.heldout import held_out
+from workbench.analysis.tokens.interventions import Subject
+from workbench.data.records import Example
+from workbench.errors import check_choice, check_counts
+from workbench.graph.base import TokenModel
+from workbench.lm.hooks import layer_of, match_sites
+from workbench.lm.model import LanguageModel
+from workbench.lm.prompts import Encoded
+from workbench.lm.reading import check_parts, read_all
+from workbench.lm.runner import LOGIT_CHUNK, encode_rows
+
+_CONDITIONS = ("real", "graph_swap")
+
+
+def real_and_swapped(subject: Subject, text: bool | None) -> list[list[Encoded]]:
+    text = subject.model.text if text is None else text
+    return [encode_rows(subject.model.lm, subject.rows(name, text=text)) for name in _CONDITIONS]
+
+
+def probe_layers(
+    model: TokenModel,
+    data: Iterable[Example] | None = None,
+    *,
+    target: str = "graph_answer",
+    at: str | Sequence[str] = ("soft_token", "question", "last_prompt"),
+    text: bool | None = None,
+    seed: int = 0,
+) -> TableResult:
+    """Probe the residual stream after each layer, at each position, for one of `decode`'s targets.
+
+    The token is made from another example's graph, so a graph target can only have come from it.
+    """
+    subject = Subject(model, held_out(model, data), seed)
+    targets = {candidate.name: candidate for candidate in crossed_targets(subject)}
+    check_choice("target (of those that vary in these examples)", target, targets)
+    parts = [at] if isinstance(at, str) else list(at)
+    cache = capture(
+        model,
+        subject.examples,
+        "blocks.*.hook_resid_post",
+        at=parts,
+        intervention="graph_swap",
+        text=text,
+        seed=seed,
+    )
+    chosen = targets[target]
+    sweep = probes.sweep(
+        cache, chosen.labels, groups=chosen.groups, metric=chosen.metric, control=False, seed=seed
+    )
+    table = sweep.to_frame()
+    table.insert(0, "position", [site.split("@")[1] for site in table["site"]])
+    table.insert(1, "layer", [layer_of(site) for site in table["site"]])
+    notes = (
+        f"Held-out {sweep.metric} of a ridge probe on crossed tokens. Each p-value is corrected for all the rows.",
+    )
+    table = table[["position", "layer", "score", "low", "high", "chance", "p_value"]].assign(
+        metric=sweep.metric
+    )
+    return TableResult("probe_layers", f"Decoding {target} by layer", notes, table)
+
+
+@torch.no_grad()
+def logit_lens(
+    model: TokenModel,
+    data: Iterable[Example] | None = None,
+    *,
+    text: bool | None = None,
+    limit: int | None = 128,
+    seed: int = 0,
+) -> TableResult:
+    """By layer, how likely the gold answer's first token is, with the real and a swapped graph."""
+    subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
+    sites = match_sites("blocks.*.hook_resid_post", lm.sites)
+    records = []
+    for condition, items in zip(_CONDITIONS, real_and_swapped(subject, text), strict=True):
+        readings = read_all(lm, items, sites, ["last_prompt", "soft_token"], mean=True)
+        gold = torch.tensor([item.answer[0] for item in items])
+        for site in sites:
+            log_probability, first = _gold_under_lens(
+                lm, torch.cat(readings[site, "last_prompt"]), gold
+            )
+            estimate = mean_interval(log_probability, subject.examples.groups)
+            words = lm.lens(torch.cat(readings[site, "soft_token"]).mean(dim=0)).topk(3).indices
+            records.append(
+                {
+                    "condition": condition,
+                    "layer": layer_of(site),
+                    "log_probability": estimate.value,
+                    "low": estimate.low,
+                    "high": estimate.high,
+                    "ranked_first": first.mean(),
+                    "soft_token_reads_as": ", ".join(
+                        repr(lm.tokenizer.decode([word])) for word in words.tolist()
+                    ),
+                }
+            )
+    notes = (
+        "The mean log-probability, in nats, of the gold answer's first token at the last prompt position.",
+    )
+    return TableResult("logit_lens", "Logit lens", notes, pd.DataFrame(records))
+
+
+def _gold_under_lens(
+    lm: LanguageModel, residuals: Tensor, gold: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    scores, firsts = [], []
+    for states, tokens in zip(residuals.split(LOGIT_CHUNK), gold.split(LOGIT_CHUNK), strict=True):
+        log_probabilities = lm.lens(states).log_softmax(dim=-1).cpu()
+        scores.append(log_probabilities.gather(1, tokens[:, None])[:, 0])
+        firsts.append(log_probabilities.argmax(dim=-1) == tokens)
+    return torch.cat(scores).numpy(), torch.cat(firsts).numpy()
+
+
+def neurons(
+    model: TokenModel,
+    data: Iterable[Example] | None = None,
+    *,
+    at: str = "last_prompt",
+    top: int = 20,
+    text: bool | None = None,
+    limit: int | None = 128,
+    seed: int = 0,
+) -> TableResult:
+    """The FFN neurons whose activation changes most when the graph is swapped."""
+    check_counts(top=top)
+    subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
+    sites, conditions = (
+        match_sites("blocks.*.mlp.hook_post", lm.sites),
+        real_and_swapped(subject, text),
+    )
+    check_parts(conditions[0], [at])
+    real, swapped = (read_all(lm, items, sites, [at], mean=True) for items in conditions)
+    changes = torch.stack(
+        [(torch.cat(real[site, at]) - torch.cat(swapped[site, at])).abs() for site in sites]
+    )
+    means = changes.mean(dim=1)
+    records = []
+    for place in means.flatten().topk(min(top, means.numel())).indices.tolist():
+        layer, neuron = divmod(place, means.shape[1])
+        estimate = mean_interval(changes[layer, :, neuron].numpy(), subject.examples.groups)
+        activation = float(torch.cat(real[sites[layer], at])[:, neuron].abs().mean())
+        records.append(
+            {
+                "layer": layer,
+                "neuron": neuron,
+                "change": estimate.value,
+                "low": estimate.low,
+                "high": estimate.high,
+                "activation": activation,
+            }
+        )
+    notes = (
+        f"The mean absolute change at {at}, beside the mean absolute activation. The median neuron changes by "
+        f"{float(means.median()):.2g}. The intervals do not allow for these being the largest of {means.numel():,}.",
+    )
+    return TableResult(
+        "neurons", "Neurons that respond to a graph swap", notes, pd.DataFrame(records)
+    )

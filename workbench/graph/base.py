@@ -1,0 +1,140 @@
+"""What every analysis needs of a soft-token model, whether it is ours or somebody else's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from workbench.data.dataset import Splits
+from workbench.data.embeddings import Embed
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError
+from workbench.fingerprint import fingerprint
+from workbench.graph.verbalize import graph_text
+from workbench.lm.model import LanguageModel
+from workbench.lm.rows import Row
+
+Stages = dict[str, Tensor]
+_EXAMPLES_AT_ONCE = 64
+
+
+def without_padding(tokens: Float[Tensor, "slot width"]) -> Float[Tensor, "slot width"]:
+    """Drop the all-zero slots at the end, but always keep the first."""
+    used = tokens.any(dim=1).nonzero()
+    return tokens[: int(used[-1]) + 1 if len(used) else 1]
+
+
+class TokenModel(ABC):
+    """`splits` holds the examples that it was trained, validated and left to be tested on."""
+
+    def __init__(
+        self,
+        lm: LanguageModel | None,
+        splits: Splits,
+        text_encoder: Embed,
+        *,
+        text: bool,
+        graph_format: str,
+        max_graph_tokens: int | None,
+    ) -> None:
+        self.known_lm = lm
+        self.splits = splits
+        self.text_encoder = text_encoder
+        self.text = text
+        self.graph_format = graph_format
+        self.max_graph_tokens = max_graph_tokens
+        self.history = pd.DataFrame()
+        # The fields of an example that the token depends on.
+        self.reads: tuple[str, ...] = ("id", "question", "graph")
+        # Whether slot k means the same in every example.
+        self.ordered_slots = False
+        self.answers_itself = False
+
+    @property
+    def lm(self) -> LanguageModel:
+        if self.known_lm is None:
+            raise WorkbenchError(
+                "This looks inside the language model, so pass lm= when wrapping your model."
+            )
+        return self.known_lm
+
+    @abstractmethod
+    def compute(self, examples: Sequence[Example]) -> Stages:
+        """The stages of one batch: [example, width] each, then "soft_token" with its slots."""
+
+    @abstractmethod
+    def provenance(self) -> dict[str, Any]:
+        """All that the model adds to a stored result."""
+
+    def tokens(self, examples: Iterable[Example]) -> Float[Tensor, "example slot width"]:
+        """Examples with fewer tokens than others are padded with zeros."""
+        return self.stages(examples)["soft_token"]
+
+    @torch.no_grad()
+    def stages(self, examples: Iterable[Example]) -> Stages:
+        """Each stage on the way to the token, in float32 on the CPU.
+
+        Equal inputs are computed once, in a fixed order. Their tokens are then equal to the last
+        bit, and a probe cannot read the order of examples from rounding noise.
+        """
+        examples = list(examples)
+        if not examples:
+            raise WorkbenchError("There are no examples to compute tokens for.")
+        keys = [
+            fingerprint([repr(getattr(example, name)) for name in self.reads])
+            for example in examples
+        ]
+        by_key = dict(zip(keys, examples, strict=True))
+        places = {key: place for place, key in enumerate(sorted(by_key))}
+        distinct = [by_key[key] for key in places]
+        self.prepare(distinct)
+        parts = [
+            self.compute(distinct[start : start + _EXAMPLES_AT_ONCE])
+            for start in range(0, len(distinct), _EXAMPLES_AT_ONCE)
+        ]
+        order = [places[key] for key in keys]
+        return {
+            stage: pad_sequence(
+                [own for part in parts for own in part[stage].float().cpu()], batch_first=True
+            )[order]
+            for stage in parts[0]
+        }
+
+    def prepare(self, examples: Sequence[Example]) -> None:  # noqa: B027
+        """Work that is cheaper for all examples at once than batch by batch."""
+
+    def rows(
+        self,
+        examples: Iterable[Example],
+        *,
+        text: bool | None = None,
+        tokens: Iterable[Tensor] | None = None,
+    ) -> list[Row]:
+        """Rows for `run`, by default with the graph text as in training and their own tokens."""
+        examples = list(examples)
+        text = self.text if text is None else text
+        return [
+            Row(
+                id=example.id,
+                question=example.question,
+                evidence=graph_text(example.graph, self.graph_format) if text else "",
+                evidence_limit=self.max_graph_tokens,
+                answer="|".join(example.answers),
+                soft_tokens=without_padding(own),
+            )
+            for example, own in zip(
+                examples, self.tokens(examples) if tokens is None else tokens, strict=True
+            )
+        ]
+
+    def run(self, rows: Iterable[Row], *, max_new_tokens: int = 32) -> pd.DataFrame:
+        return self.lm.run(rows, max_new_tokens=max_new_tokens)
+
+    def details(self) -> dict[str, Any]:
+        """The settings to show in a report."""
+        return {"text": self.text}

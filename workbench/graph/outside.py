@@ -1,0 +1,149 @@
+"""Somebody else's model, given as a function from examples to tokens."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from workbench.data.dataset import Splits, as_dataset
+from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.files import PathLike
+from workbench.fingerprint import tensor_fingerprint
+from workbench.graph.base import Stages, TokenModel
+from workbench.graph.settings import GRAPH_FORMATS
+from workbench.lm.model import LanguageModel
+from workbench.lm.rows import Row
+from workbench.lm.runner import COLUMNS
+
+TokenFunction = Callable[[list[Example]], Any]
+AnswerFunction = Callable[[list[Row]], Any]
+
+
+class OutsideModel(TokenModel):
+    """Made by `wrap`."""
+
+    def __init__(
+        self,
+        name: str,
+        tokens: TokenFunction,
+        answer: AnswerFunction | None,
+        *arguments: Any,
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.name = name
+        self.answers_itself = answer is not None
+        self._tokens = tokens
+        self._answer = answer
+
+    def compute(self, examples: Sequence[Example]) -> Stages:
+        own = [
+            torch.atleast_2d(torch.as_tensor(tokens)).float()
+            for tokens in self._tokens(list(examples))
+        ]
+        if len(own) != len(examples) or any(part.shape[1:] != own[0].shape[-1:] for part in own):
+            raise WorkbenchError(
+                f"The token function must give a [width] or [slots, width] array for each of its {len(examples)} "
+                f"examples, but gave {len(own)} of shapes {preview(list(part.shape) for part in own)}."
+            )
+        if broken := [
+            example.id
+            for example, part in zip(examples, own, strict=True)
+            if not part.isfinite().all()
+        ]:
+            raise WorkbenchError(f"The tokens of {preview(broken)} hold NaN or infinity.")
+        return {"soft_token": pad_sequence(own, batch_first=True)}
+
+    def run(self, rows: Iterable[Row], *, max_new_tokens: int = 32) -> pd.DataFrame:
+        if self._answer is None:
+            return super().run(rows, max_new_tokens=max_new_tokens)
+        rows = list(rows)
+        with torch.no_grad():
+            given = self._answer(rows)
+        table = pd.DataFrame(
+            given if isinstance(given, dict | pd.DataFrame) else {"output": list(given)}
+        )
+        if (
+            len(table) != len(rows)
+            or "output" not in table
+            or not all(isinstance(text, str) for text in table["output"])
+        ):
+            raise WorkbenchError(
+                f"The answer function must give a string for each of its {len(rows)} rows, as a list or as "
+                "the column 'output' beside an optional 'nll'."
+            )
+        table = table.reset_index(drop=True).reindex(columns=COLUMNS)
+        table.insert(0, "id", [row.id for row in rows])
+        return table
+
+    def provenance(self) -> dict[str, Any]:
+        """A function cannot be hashed, so what it gives for some test examples stands for it."""
+        sample = self.splits.test[:8]
+        return {
+            "name": self.name,
+            "text": self.text,
+            "tokens": tensor_fingerprint({"": self.tokens(sample)}),
+            "answers": self.run(self.rows(sample))[["output", "nll"]].to_dict("list")
+            if self.answers_itself
+            else None,
+            "model": None if self.known_lm is None else self.lm.provenance(),
+        }
+
+    def __repr__(self) -> str:
+        return f"{self.name}, trained on {self.splits.train.name} {'with' if self.text else 'without'} the graph text"
+
+
+def wrap(
+    tokens: TokenFunction,
+    *,
+    train: Iterable[Example],
+    test: Iterable[Example],
+    lm: LanguageModel | None = None,
+    answer: AnswerFunction | None = None,
+    text: bool = True,
+    graph_format: str = "triples",
+    max_graph_tokens: int | None = 512,
+    ordered_slots: bool = False,
+    text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
+    name: str = "Your model",
+) -> OutsideModel:
+    """Make your own model auditable.
+
+    `tokens(examples)` gives each example's [width] or [slots, width] tokens. It must compute them
+    from `example.graph` and `example.question`, which interventions replace, and not look them up.
+    `lm` answers with them, unless you give `answer(rows)`, which returns a string for each row from
+    its `.soft_tokens` (None for no token), `.evidence` and `.question`. `train` is what the model
+    was trained on, and `text` whether it saw the graph text. `text_encoder` makes the probes' targets.
+    """
+    if lm is None and answer is None:
+        raise WorkbenchError("Something has to answer the questions: give lm=, answer=, or both.")
+    check_choice("graph format", graph_format, GRAPH_FORMATS)
+    trained, tested = as_dataset(train), as_dataset(test)
+    if not trained or not all(example.answers for example in trained):
+        raise WorkbenchError(
+            "train= needs examples with answers: the mean token and the majority answer come from them."
+        )
+    seen = {(example.id, example.question, example.graph.key) for example in trained}
+    if repeated := [
+        example.id
+        for example in tested
+        if (example.id, example.question, example.graph.key) in seen
+    ]:
+        raise WorkbenchError(f"These test examples are also in train=: {preview(repeated)}.")
+    model = OutsideModel(
+        name,
+        tokens,
+        answer,
+        lm,
+        Splits(trained, trained[:0], tested),
+        as_embedder(text_encoder),
+        text=text,
+        graph_format=graph_format,
+        max_graph_tokens=max_graph_tokens,
+    )
+    model.ordered_slots = ordered_slots
+    return model

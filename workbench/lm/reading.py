@@ -1,0 +1,144 @@
+"""Read activations at meaningful positions, running no further than the last site needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.hooks import layer_of
+from workbench.lm.model import LanguageModel
+from workbench.lm.prompts import Encoded
+from workbench.lm.rows import PROMPT_PARTS
+
+PARTS = (*PROMPT_PARTS, "prompt", "answer")
+ATTENTION = "attn.hook_to_soft_token"
+# By (site, part): each row's [position, width] values.
+Readings = dict[tuple[str, str], list[Tensor]]
+
+
+class _AllRead(Exception):
+    pass
+
+
+def readable_sites(lm: LanguageModel, *, attention: bool) -> list[str]:
+    """The sites inside the blocks, in the order in which they are computed."""
+    sites = []
+    for site in lm.sites[1:]:
+        if attention and site.endswith("hook_attn_out"):
+            sites.append(f"blocks.{layer_of(site)}.{ATTENTION}")
+        sites.append(site)
+    return sites
+
+
+def site_width(lm: LanguageModel, site: str) -> int:
+    if site.endswith(ATTENTION):
+        return int(lm.hf_model.config.num_attention_heads)
+    if site.endswith("mlp.hook_post"):
+        return (
+            lm.blocks[layer_of(site)].get_submodule(lm.family.ffn_down).weight.numel() // lm.width
+        )
+    return lm.width
+
+
+def check_parts(items: Sequence[Encoded], parts: Sequence[str]) -> None:
+    for part in parts:
+        check_choice("position", part, PARTS)
+        if lacking := [item.row.id for item in items if not item.parts[part]]:
+            raise WorkbenchError(
+                f"There is no {part} to read in {len(lacking)} rows: {preview(lacking)}. Choose another position."
+            )
+
+
+def read_batches(
+    lm: LanguageModel,
+    items: Sequence[Encoded],
+    sites: Sequence[str],
+    parts: Sequence[str],
+    *,
+    mean: bool,
+) -> Iterator[tuple[list[int], Readings]]:
+    """Each batch's indices into `items`, and its readings in float32 on the CPU.
+
+    With `mean`, a part's positions are averaged, leaving one.
+    """
+    for indices in plan_batches(items, lm.token_budget):
+        batch = Batch.of([items[index] for index in indices], lm.device, answers="answer" in parts)
+        yield indices, read_batch(lm, batch, sites, parts, mean=mean)
+
+
+def read_all(
+    lm: LanguageModel,
+    items: Sequence[Encoded],
+    sites: Sequence[str],
+    parts: Sequence[str],
+    *,
+    mean: bool,
+) -> Readings:
+    """All readings in memory, in the order of `items`."""
+    found: dict[tuple[str, str], dict[int, Tensor]] = {}
+    for indices, readings in read_batches(lm, items, sites, parts, mean=mean):
+        for key, values in readings.items():
+            found.setdefault(key, {}).update(zip(indices, values, strict=True))
+    return {key: [values[index] for index in range(len(items))] for key, values in found.items()}
+
+
+@torch.no_grad()
+def read_batch(
+    lm: LanguageModel, batch: Batch, sites: Sequence[str], parts: Sequence[str], *, mean: bool
+) -> Readings:
+    lines = range(len(batch.items))
+    columns = {part: [batch.columns(line, part) for line in lines] for part in parts}
+    cells = {
+        part: (
+            torch.tensor([line for line in lines for _ in own[line]]),
+            torch.tensor([c for row in own for c in row]),
+        )
+        for part, own in columns.items()
+    }
+    readings: Readings = {}
+
+    def keep(activation: Tensor, hook: Any = None, *, site: str) -> None:
+        for part in parts:
+            values = activation[cells[part]].float().split([len(own) for own in columns[part]])
+            readings[site, part] = [
+                (own.mean(dim=0, keepdim=True) if mean else own).cpu() for own in values
+            ]
+        if len(readings) == len(sites) * len(parts):
+            raise _AllRead
+
+    attention = [site for site in sites if site.endswith(ATTENTION)]
+    hooks = [(site, partial(keep, site=site)) for site in sites if site not in attention]
+    with suppress(_AllRead), _attention_read(lm, batch, attention, keep):
+        lm.forward(batch, readers=hooks)
+    return readings
+
+
+@contextmanager
+def _attention_read(
+    lm: LanguageModel, batch: Batch, sites: Sequence[str], keep: Any
+) -> Iterator[None]:
+    """Report, for each query position and head, the attention paid to all soft tokens together."""
+    soft = torch.zeros_like(batch.mask)
+    for line in range(len(batch.items) if sites else 0):
+        soft[line, batch.columns(line, "soft_token")] = True
+
+    def report(_: Any, __: Any, output: tuple[Tensor, Tensor], site: str) -> None:
+        pattern = output[1].float()
+        keep(torch.einsum("bhqk,bk->bqh", pattern, soft.to(pattern)), site=site)
+
+    with ExitStack() as stack:
+        if sites:
+            # The fused kernels never form the pattern.
+            stack.callback(
+                lm.hf_model.set_attn_implementation, lm.hf_model.config._attn_implementation
+            )
+            lm.hf_model.set_attn_implementation("eager")
+        for site in sites:
+            module = lm.blocks[layer_of(site)].get_submodule(lm.family.attention)
+            stack.enter_context(module.register_forward_hook(partial(report, site=site)))
+        yield

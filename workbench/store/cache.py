@@ -1,0 +1,109 @@
+"""Activation caches: shards of rows on disk, read one site at a time, without torch."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from workbench.display import card_html, format_bytes
+from workbench.errors import unknown_name
+from workbench.files import PathLike
+from workbench.store.contents import DamagedFileError, open_arrays, read_table
+from workbench.store.manifest import read_manifest
+
+LABELS = "labels.parquet"
+# In each shard: which rows of the cache it holds. Shards go by length, not by order.
+ROWS = "__rows__"
+
+
+def shard_path(folder: Path, first_row: int) -> Path:
+    return folder / "shards" / f"{first_row:09d}.safetensors"
+
+
+def whole_shards(folder: Path) -> dict[Path, np.ndarray]:
+    """The rows of each shard that can be read."""
+    shards = {}
+    for path in sorted(folder.glob("shards/*.safetensors")):
+        with suppress(DamagedFileError), open_arrays(path) as shard:
+            shards[path] = shard.get_tensor(ROWS)
+    return shards
+
+
+class SiteKeyError(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Cache(Mapping[str, np.ndarray]):
+    """A mapping from site to a [row, width] float32 array, read from disk when asked for.
+
+    A row is an example, or one of its tokens if captured with `each_token`. `labels` describes
+    the rows and is indexed by `ids`; rows that share one of `groups` belong in the same fold.
+    """
+
+    def __init__(self, path: Path, *, keep_alive: Any = None) -> None:
+        self.path = path
+        self._keep_alive = keep_alive
+        manifest = read_manifest(path, "cache")
+        self.widths: dict[str, int] = manifest["widths"]
+        self.provenance: dict[str, Any] = {
+            **manifest["identity"],
+            "libraries": manifest["libraries"],
+        }
+        self.labels: pd.DataFrame = read_table(path / LABELS).set_index("id")
+        self._shards = whole_shards(path)
+        stored = np.sort(np.concatenate([np.zeros(0, dtype=int), *self._shards.values()]))
+        if not np.array_equal(stored, np.arange(len(self.labels))):
+            damaged = [
+                shard.name
+                for shard in sorted(path.glob("shards/*.safetensors"))
+                if shard not in self._shards
+            ]
+            raise DamagedFileError(
+                f"The cache {path} has {len(stored)} of its {len(self.labels)} rows: "
+                f"{f'shard {damaged[0]} is damaged' if damaged else 'shards were removed or added'}. "
+                "Repeat the wb.capture call that made it, which recomputes only what is missing."
+            )
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self.labels.index)
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.asarray(self.labels["group"])
+
+    def __getitem__(self, site: str) -> Float[np.ndarray, "row width"]:
+        if site not in self.widths:
+            raise SiteKeyError(str(unknown_name("site", site, self.widths)))
+        values = np.empty((len(self.labels), self.widths[site]), dtype=np.float32)
+        for path, rows in self._shards.items():
+            with open_arrays(path) as shard:
+                values[rows] = shard.get_tensor(site)
+        return values
+
+    def __contains__(self, site: object) -> bool:
+        return site in self.widths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.widths)
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    def __repr__(self) -> str:
+        size = format_bytes(4 * len(self.labels) * sum(self.widths.values()))
+        return f"Cache of {len(self.labels):,} rows at {len(self)} sites ({size})"
+
+    def _repr_html_(self) -> str:
+        sites = pd.DataFrame(self.widths.items(), columns=["site", "width"])
+        return card_html(repr(self), [f"Labels: {', '.join(self.labels.columns)}"], [sites])
+
+
+def load_cache(path: PathLike) -> Cache:
+    """Open a finished cache. This needs neither the model nor torch."""
+    return Cache(Path(path).expanduser().absolute())

@@ -1,0 +1,6 @@
+"""Follow a soft token through the language model. Each result has `to_frame()` and `plot()`."""
+
+from workbench.analysis.tokens.editing import patch, remove_direction
+from workbench.analysis.tokens.observing import logit_lens, neurons, probe_layers
+
+__all__ = ["logit_lens", "neurons", "patch", "probe_layers", "remove_direction"]

@@ -1,0 +1,18 @@
+"""Which figure draws which analysis's table."""
+
+import plotly.graph_objects as go
+
+from workbench.analysis.table_result import TableResult
+from workbench.viz import tracing
+
+_FIGURES = {
+    "probe_layers": tracing.probe_layers_figure,
+    "logit_lens": tracing.logit_lens_figure,
+    "patch": tracing.patch_figure,
+    "neurons": tracing.neurons_figure,
+    "remove_direction": tracing.paired_effects_figure,
+}
+
+
+def table_figure(result: TableResult) -> go.Figure:
+    return _FIGURES[result.kind](result.table, result.title)
