@@ -62,3 +62,25 @@ def audit(model, train_tiny):
 
     with pytest.warns(wb.WorkbenchWarning):
         return wb.audit(model, interventions="all", constant=train_tiny("constant"))
+
+
+@pytest.fixture(scope="session")
+def chat_lm():
+    from tests.tiny import tiny_lm
+
+    return tiny_lm(chat=True, max_position_embeddings=1024)
+
+
+@pytest.fixture(scope="session")
+def demo():
+    import workbench as wb
+
+    return wb.load_data("demo")[:9]
+
+
+@pytest.fixture(scope="session")
+def bank(chat_lm, demo):
+    import workbench as wb
+
+    edited = [passage for example in demo for passage in example.counterfactual.passages]
+    return wb.parameterize(chat_lm, [*demo.passages, *edited], steps=2)

@@ -1,5 +1,6 @@
 """Tiny random models and tokenizers, built without any download."""
 
+import copy
 import random
 
 import torch
@@ -123,3 +124,23 @@ def toy_examples(count=64, seed=0):
             wb.Example(f"e{number}", f"what colour is {item}?", (colour,), graph, group=item)
         )
     return wb.Dataset(examples, name="toy")
+
+
+def save_peft_adapter(hf_model, folder, seed=0, **config):
+    """A random LoRA adapter that PEFT itself made and saved. Returns PEFT's model."""
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(seed)
+    options = {
+        "r": 2,
+        "lora_alpha": 4,
+        "target_modules": "all-linear",
+        "init_lora_weights": False,
+        **config,
+    }
+    transposed = hf_model.config.model_type == "gpt2"
+    model = get_peft_model(
+        copy.deepcopy(hf_model), LoraConfig(fan_in_fan_out=transposed, **options)
+    ).eval()
+    model.save_pretrained(folder, save_embedding_layers=False)
+    return model

@@ -12,6 +12,13 @@ class WorkbenchWarning(UserWarning):
     """The result was computed, but may not mean what it seems to."""
 
 
+class UnknownKeyError(WorkbenchError, KeyError):
+    """A missing entry of a cache or a bank, which as mappings must raise a KeyError."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> WorkbenchError:
     """The error for a misspelt choice: all choices if they are few, else the nearest."""
     choices = list(known)
@@ -34,6 +41,16 @@ def check_counts(minimum: int = 1, **counts: int | None) -> None:
             raise WorkbenchError(
                 f"{name} must be a whole number of at least {minimum}, not {count!r}."
             )
+
+
+def check_rates(weight_decay: float, **positive: float) -> None:
+    for name, value in positive.items():
+        if not isinstance(value, int | float) or not value > 0:
+            raise WorkbenchError(f"{name} must be positive, not {value!r}.")
+    if not isinstance(weight_decay, int | float) or not weight_decay >= 0:
+        raise WorkbenchError(
+            f"weight_decay must be a number that is not negative, not {weight_decay!r}."
+        )
 
 
 def preview(items: Iterable[object], limit: int = 5) -> str:

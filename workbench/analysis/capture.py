@@ -22,7 +22,7 @@ from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.hooks import match_sites
 from workbench.lm.prompts import Encoded
-from workbench.lm.reading import check_parts, read_batch, readable_sites, site_width
+from workbench.lm.reading import check_parts, needs_answers, read_batch, readable_sites, site_width
 from workbench.lm.runner import encode_rows
 from workbench.progress import note, progress_bar
 from workbench.store.cache import LABELS, ROWS, Cache, shard_path, whole_shards
@@ -190,7 +190,9 @@ class _Job:
         if self.block_sites:
             lm = self.inputs.lm
             batch = Batch.of(
-                [self.items[index] for index in indices], lm.device, answers="answer" in self.parts
+                [self.items[index] for index in indices],
+                lm.device,
+                answers=needs_answers(self.parts),
             )
             readings = read_batch(lm, batch, self.block_sites, self.parts, mean=not self.each_token)
             values |= {key: torch.cat(readings[place]) for place, key in self.keys.items()}

@@ -11,6 +11,8 @@ from workbench.errors import WorkbenchError
 ALPHA = 0.05
 # A swap has to cost more than this much score to count, as in the token-collapse paper.
 MIN_DROP = 0.02
+# A smaller change in NLL, in nats, may be significant but is too small to speak of.
+NLL_FLOOR = 1e-3
 _COLUMNS = [
     *("reference", "score", "low", "high", "delta", "delta_low", "delta_high"),
     *("p_value", "p_holm", "p_groups", "outputs_changed"),
@@ -76,6 +78,11 @@ def _against(own: pd.DataFrame, reference: pd.DataFrame, metric: str) -> dict[st
             "nll_p_value": nll.p_value,
         }
     return record
+
+
+def score_dropped(delta: float, p_value: float) -> bool:
+    # Rounded, or a drop of exactly 2 points could count as more.
+    return bool(round(-delta, 12) > MIN_DROP and p_value < ALPHA)
 
 
 def p_text(p_value: float) -> str:

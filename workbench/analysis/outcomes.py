@@ -13,7 +13,7 @@ from workbench.lm.rows import Row
 from workbench.progress import progress_bar
 from workbench.store.contents import DamagedFileError, read_table, write_table
 
-ROWS_PER_SHARD = 512
+ROWS_PER_SHARD = 256
 
 
 def run_conditions(

@@ -3,41 +3,15 @@
 An output may list several answers, separated by "|". Matches respect word boundaries.
 """
 
-import re
 import string
-import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pandas as pd
 
+from workbench.text import ARTICLES, Words, contains, find, words
+
 Score = Callable[[str, Sequence[str]], float]
-Words = tuple[str, ...]
-
-_ARTICLES = frozenset(("a", "an", "the"))
-# Chinese and Japanese have no spaces, so each character is a word.
-_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\s{_IDEOGRAPHS}]+")
-
-
-def words(text: str) -> Words:
-    """Lower-cased words without punctuation or articles, unless that would leave nothing."""
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", unicodedata.normalize("NFKC", text).casefold())
-    spaced = "".join(" " if _separates(text, place) else char for place, char in enumerate(text))
-    found = _WORD.findall(spaced) or text.split()
-    return tuple(word for word in found if word not in _ARTICLES) or tuple(found)
-
-
-def _separates(text: str, place: int) -> bool:
-    char = text[place]
-    if char == "." and text[place - 1 : place].isdigit() and text[place + 1 : place + 2].isdigit():
-        return False
-    return char in "|$`<>" or unicodedata.category(char).startswith("P")
-
-
-def _contains(text: Words, part: Words) -> bool:
-    return bool(part) and any(
-        text[i : i + len(part)] == part for i in range(len(text) - len(part) + 1)
-    )
 
 
 def _distinct(texts: Iterable[str]) -> list[Words]:
@@ -50,9 +24,7 @@ def accuracy(output: str, answers: Sequence[str]) -> float:
         _distinct(answers),
         _distinct([output] if any("|" in a for a in answers) else output.split("|")),
     )
-    return sum(any(_contains(item, answer) for item in items) for answer in gold) / max(
-        len(gold), 1
-    )
+    return sum(any(contains(item, answer) for item in items) for answer in gold) / max(len(gold), 1)
 
 
 def hit(output: str, answers: Sequence[str]) -> float:
@@ -74,7 +46,7 @@ def exact_match(output: str, answers: Sequence[str]) -> float:
 def f1(output: str, answers: Sequence[str]) -> float:
     """The harmonic mean of `accuracy` and the share of listed items that hold a gold answer."""
     gold, items = _distinct(answers), _distinct(output.split("|"))
-    precision = sum(any(_contains(item, answer) for answer in gold) for item in items) / max(
+    precision = sum(any(contains(item, answer) for answer in gold) for item in items) / max(
         len(items), 1
     )
     return harmonic_mean(precision, accuracy(output, answers))
@@ -85,7 +57,7 @@ def hit_substring(output: str, answers: Sequence[str]) -> float:
 
     def squeeze(text: str) -> str:
         bare = text.lower().translate(str.maketrans("", "", string.punctuation))
-        return " ".join(word for word in bare.split() if word not in _ARTICLES)
+        return " ".join(word for word in bare.split() if word not in ARTICLES)
 
     return float(any(squeeze(answer) in squeeze(output) for answer in answers))
 
@@ -97,6 +69,55 @@ def harmonic_mean(precision: float, recall: float) -> float:
 GRAPH_SCORES: dict[str, Score] = {
     score.__name__: score for score in (exact_match, accuracy, hit, hit_at_1, f1, hit_substring)
 }
+
+
+def has_answer(output: str, answers: Sequence[str]) -> float:
+    """Whether the answer or one of its aliases occurs in the output."""
+    return float(any(contains(words(output), answer) for answer in _distinct(answers)))
+
+
+def equals_answer(output: str, answers: Sequence[str]) -> float:
+    return float(words(output) in _distinct(answers))
+
+
+def token_f1(output: str, answers: Sequence[str]) -> float:
+    """SQuAD's overlap of words, with the alias that fits best."""
+    said = Counter(words(output))
+    shared = [((said & Counter(answer)).total(), len(answer)) for answer in _distinct(answers)]
+    return max(
+        (harmonic_mean(count / said.total(), count / length) for count, length in shared if count),
+        default=0.0,
+    )
+
+
+def first_named(output: str, candidates: Iterable[str]) -> Words | None:
+    """The candidate that the output names first; of two that start together, the longer."""
+    found = [
+        (place, -len(own), own)
+        for own in _distinct(candidates)
+        if (place := find(words(output), own)) is not None
+    ]
+    return min(found)[2] if found else None
+
+
+def passage_scores(all_answers: Iterable[Sequence[str]]) -> dict[str, Score]:
+    """The scores of the adapter channel, where an example's answers are aliases of one another.
+
+    If the answers are a few labels, `has_answer` asks that the right one be named first, or else
+    "true or false" would always score.
+    """
+    gold = list(all_answers)
+    labels = {answer for answers in gold for answer in answers}
+
+    def names_first(output: str, answers: Sequence[str]) -> float:
+        return float(first_named(output, labels) in _distinct(answers))
+
+    closed = len(labels) <= 3 and len(gold) >= 2 * len(labels)
+    return {
+        "has_answer": names_first if closed else has_answer,
+        "exact_match": equals_answer,
+        "token_f1": token_f1,
+    }
 
 
 def score_table(

@@ -12,16 +12,21 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _ROWS_SHOWN = 40
+_DETAILS = ["p_groups", "outputs_changed", "nll_delta_low", "nll_delta_high", "evidence_cut"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableResult:
-    """`notes` say how to read the table. `kind` names the analysis, and so picks the figure."""
+    """`notes` say how to read the table. `kind` names the analysis, and so picks the figure.
+
+    `predictions` has a line per condition and example, if the analysis generated answers.
+    """
 
     kind: str
     title: str
     notes: tuple[str, ...]
     table: pd.DataFrame
+    predictions: pd.DataFrame | None = None
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -31,15 +36,17 @@ class TableResult:
 
         return table_figure(self)
 
+    def brief(self) -> pd.DataFrame:
+        """What fits on a screen."""
+        return self.table.head(_ROWS_SHOWN).drop(columns=_DETAILS, errors="ignore")
+
     def _lines(self) -> list[str]:
         cut = f"The first {_ROWS_SHOWN} of {len(self.table):,} rows; to_frame() has them all."
         return [*self.notes, cut] if len(self.table) > _ROWS_SHOWN else list(self.notes)
 
     def __repr__(self) -> str:
-        table = self.table.head(_ROWS_SHOWN).to_string(
-            index=False, na_rep="", float_format=format_number
-        )
+        table = self.brief().to_string(index=False, na_rep="", float_format=format_number)
         return "\n".join([self.title, *(fill(line, 100) for line in self._lines()), table])
 
     def _repr_html_(self) -> str:
-        return card_html(self.title, self._lines(), [self.table.head(_ROWS_SHOWN)])
+        return card_html(self.title, self._lines(), [self.brief()])

@@ -9,6 +9,7 @@ import typer
 from workbench.cli.audit import audit
 from workbench.cli.lab import lab
 from workbench.cli.looking import geometry, inspect
+from workbench.cli.parametric import parametric
 from workbench.errors import WorkbenchError, WorkbenchWarning
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (audit, inspect, geometry, lab):
+for command in (audit, parametric, inspect, geometry, lab):
     app.command()(command)
 
 

@@ -88,6 +88,16 @@ class Dataset(Sequence[Example]):
         chosen = np.sort(np.random.default_rng(seed).permutation(len(self))[:size])
         return self._holding(self._examples[index] for index in chosen)
 
+    def sample_groups(self, size: int, *, seed: int = 0) -> "Dataset":
+        """Random whole groups, until there are `size` examples or just over. They share passages."""
+        check_counts(size=size)
+        sizes = np.bincount(self.groups)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        chosen = set(order[: np.searchsorted(np.cumsum(sizes[order]), size) + 1].tolist())
+        return self._holding(
+            example for example, group in zip(self, self.groups, strict=True) if group in chosen
+        )
+
     def split(self, *, validation: float = 0.1, test: float = 0.25, seed: int = 0) -> Splits:
         """Train, validation and test sets that keep groups together.
 

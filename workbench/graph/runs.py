@@ -19,7 +19,7 @@ from workbench.graph.model import GraphModel
 from workbench.graph.settings import Settings, resolve_settings
 from workbench.graph.trainer import Trainer
 from workbench.lm.loading import load_model
-from workbench.lm.model import LanguageModel
+from workbench.lm.model import LanguageModel, check_lm
 from workbench.store.contents import (
     DamagedFileError,
     read_arrays,
@@ -60,8 +60,7 @@ def untrained_model(
     settings: Settings, lm: LanguageModel, data: Iterable[Example] | Splits
 ) -> GraphModel:
     """Check everything that can be checked before any time is spent or any file written."""
-    if not isinstance(lm, LanguageModel):
-        raise WorkbenchError(f"lm must come from wb.load_model(...), not be a {type(lm).__name__}.")
+    check_lm(lm)
     splits = data if isinstance(data, Splits) else as_dataset(data).split(seed=settings.seed)
     _check_data(splits)
     return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder))

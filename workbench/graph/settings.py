@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER
-from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.hub import full_name
 
 ENCODERS = ("transformer", "gat", "gcn")
@@ -58,11 +58,7 @@ class Settings:
             raise WorkbenchError(
                 f"width ({self.width}) must be a multiple of heads ({self.heads})."
             )
-        rates = (self.learning_rate, self.weight_decay)
-        if not all(isinstance(rate, int | float) for rate in rates) or not (
-            rates[0] > 0 and rates[1] >= 0
-        ):
-            raise WorkbenchError("learning_rate must be positive, and weight_decay not negative.")
+        check_rates(self.weight_decay, learning_rate=self.learning_rate)
 
 
 # Without its graph text a row is a third as long, and the token has more to learn.

@@ -7,15 +7,18 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from workbench.errors import WorkbenchError, check_choice
 from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.lm.adapters import Adapter, BatchAdapters
 from workbench.lm.batching import Batch
 from workbench.lm.families import family_of
 from workbench.lm.hooks import Hook, HookPoints
@@ -36,6 +39,12 @@ class LanguageModel:
         self.name = name
         self.family = family_of(hf_model.config.model_type, name)
         self.blocks: nn.ModuleList = hf_model.base_model.get_submodule(self.family.blocks)
+        in_blocks = set(self.blocks.modules())
+        self.linears: dict[str, nn.Module] = {
+            name: module
+            for name, module in hf_model.named_modules()
+            if module in in_blocks and isinstance(module, nn.Linear | Conv1D)
+        }
         self.points = HookPoints(self.blocks, self.family)
         self.prompter = Prompter(
             tokenizer, prompt, _context_length(hf_model.config), _end_ids(hf_model)
@@ -80,9 +89,12 @@ class LanguageModel:
 
     def lens(self, residual: Float[Tensor, "... width"]) -> Float[Tensor, "... vocabulary"]:
         """The logits if this were the last layer's residual stream."""
-        norm = self.hf_model.base_model.get_submodule(self.family.final_norm)
         with self.frozen():
-            return self.unembed(norm(torch.as_tensor(residual).to(norm.weight.device, self.dtype)))
+            return self.unembed(self.final_norm(residual))
+
+    def final_norm(self, residual: Float[Tensor, "... width"]) -> Float[Tensor, "... width"]:
+        norm = self.hf_model.base_model.get_submodule(self.family.final_norm)
+        return norm(torch.as_tensor(residual).to(norm.weight.device, self.dtype))
 
     def bridge(self) -> Any:
         """A TransformerLens `TransformerBridge` that shares this model's weights."""
@@ -116,11 +128,22 @@ class LanguageModel:
         finally:
             switch(True)
 
+    def batch_adapters(self, batch: Batch) -> BatchAdapters:
+        return BatchAdapters([item.row.adapters for item in batch.items], self.linears)
+
     def forward(
-        self, batch: Batch, cache: Any = None, readers: Iterable[Hook] = ()
+        self,
+        batch: Batch,
+        cache: Any = None,
+        readers: Iterable[Hook] = (),
+        adapters: BatchAdapters | None = None,
     ) -> Float[Tensor, "row column width"]:
-        """The normalised final hidden states. `readers` are hooks that run after the rows' edits."""
-        with self.frozen(), self.hooks([*self._edit_hooks(batch), *readers]):
+        """The normalised final hidden states.
+
+        `readers` are hooks that run after the rows' edits. `adapters` are the batch's, if at hand.
+        """
+        adapters = adapters or self.batch_adapters(batch)
+        with self.frozen(), adapters.attached(), self.hooks([*self._edit_hooks(batch), *readers]):
             return self.hf_model.base_model(
                 inputs_embeds=self._embed(batch),
                 attention_mask=batch.mask,
@@ -191,6 +214,28 @@ class LanguageModel:
                 by_site.setdefault(edit.site, []).append((line, batch.columns(line, edit.at), edit))
         return [(site, partial(_apply_edits, edits=edits)) for site, edits in by_site.items()]
 
+    def check_adapters(self, adapters: Iterable[Adapter]) -> None:
+        """Refuse adapters of another base model: by its weights if they are known, else by its name."""
+        adapters = list(adapters)
+        if not all(isinstance(adapter, Adapter) for adapter in adapters):
+            raise WorkbenchError(
+                "Adapters must come from a bank, as bank[id] or bank.of(passages)."
+            )
+        for base in {adapter.base for adapter in adapters}:
+            if base.checkpoint and base.checkpoint != self.checkpoint_id():
+                raise WorkbenchError(
+                    f"These adapters were trained on other weights ({base.name}) than those of {self.name}."
+                )
+            if (
+                not base.checkpoint
+                and base.name
+                and PurePath(base.name).name.lower() != PurePath(self.name).name.lower()
+            ):
+                raise WorkbenchError(
+                    f"These adapters name {base.name} as their base model, not {self.name}. If that is the "
+                    "same model, open them with check_base=False."
+                )
+
     def check_row(self, row: Row) -> None:
         for edit in row.edits:
             check_choice("site to edit", edit.site, self.sites[1:])
@@ -212,6 +257,11 @@ class LanguageModel:
             f"LanguageModel({self.name!r}, {self.n_layers} layers of width {self.width}, "
             f"{self.prompter.style} prompt, {self.dtype} on {self.device})"
         )
+
+
+def check_lm(lm: object) -> None:
+    if not isinstance(lm, LanguageModel):
+        raise WorkbenchError(f"lm must come from wb.load_model(...), not be a {type(lm).__name__}.")
 
 
 def _apply_edits(

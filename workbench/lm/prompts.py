@@ -1,6 +1,6 @@
 """From a row's text to token ids, knowing which token belongs to which part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.errors import WorkbenchError, check_choice
@@ -79,6 +79,7 @@ class Prompter:
                 f"model's context is {self.context}. Shorten its question or answer."
             )
         parts["answer"] = list(range(len(prompt), len(prompt) + len(answer)))
+        parts["before_answer"] = [position - 1 for position in parts["answer"]]
         return Encoded(row, prompt, answer, parts, evidence_cut=evidence != row.evidence)
 
     def is_finished(self, row: Row, tokens: list[int]) -> bool:
@@ -93,12 +94,20 @@ class Prompter:
             return text
         return text.strip().split("\n")[0].strip() if self._one_line(row) else text.strip()
 
+    def _template_of(self, row: Row) -> Template:
+        if row.verbatim:
+            return Template()
+        if not row.reply_start or self.style == "plain":
+            return self.template
+        end = self.template.end + self.template.answer_prefix + row.reply_start
+        return replace(self.template, end=end, answer_prefix=" ")
+
     def _one_line(self, row: Row) -> bool:
         """A base model never ends its turn, but goes on to invent the next question."""
         return self.style == "plain" and not row.verbatim
 
     def _prompt_ids(self, row: Row, evidence: str) -> tuple[list[int], dict[str, list[int]]]:
-        template = Template() if row.verbatim else self.template
+        template = self._template_of(row)
         before_question = (
             template.start + evidence + (template.separator if evidence else "") + template.label
         )
@@ -137,8 +146,9 @@ class Prompter:
         if row.answer is None:
             return []
         if row.verbatim:
-            return self._continuation(row.question[-20:], row.answer)
-        return self._continuation(self.template.end, self.template.answer_prefix + row.answer)
+            return self._continuation((row.evidence + row.question)[-20:], row.answer)
+        template = self._template_of(row)
+        return self._continuation(template.end, template.answer_prefix + row.answer)
 
     def _continuation(self, before: str, text: str) -> list[int]:
         """The ids of `text` as it follows `before`. Alone, SentencePiece would add a space."""

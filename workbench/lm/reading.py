@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.lm.adapters import linear_shape
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.hooks import layer_of
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import PROMPT_PARTS
 
-PARTS = (*PROMPT_PARTS, "prompt", "answer")
+PARTS = (*PROMPT_PARTS, "prompt", "answer", "before_answer")
 ATTENTION = "attn.hook_to_soft_token"
 # By (site, part): each row's [position, width] values.
 Readings = dict[tuple[str, str], list[Tensor]]
@@ -39,10 +40,12 @@ def site_width(lm: LanguageModel, site: str) -> int:
     if site.endswith(ATTENTION):
         return int(lm.hf_model.config.num_attention_heads)
     if site.endswith("mlp.hook_post"):
-        return (
-            lm.blocks[layer_of(site)].get_submodule(lm.family.ffn_down).weight.numel() // lm.width
-        )
+        return linear_shape(lm.blocks[layer_of(site)].get_submodule(lm.family.ffn_down))[0]
     return lm.width
+
+
+def needs_answers(parts: Sequence[str]) -> bool:
+    return any(part.endswith("answer") for part in parts)
 
 
 def check_parts(items: Sequence[Encoded], parts: Sequence[str]) -> None:
@@ -67,7 +70,9 @@ def read_batches(
     With `mean`, a part's positions are averaged, leaving one.
     """
     for indices in plan_batches(items, lm.token_budget):
-        batch = Batch.of([items[index] for index in indices], lm.device, answers="answer" in parts)
+        batch = Batch.of(
+            [items[index] for index in indices], lm.device, answers=needs_answers(parts)
+        )
         yield indices, read_batch(lm, batch, sites, parts, mean=mean)
 
 

@@ -1,4 +1,4 @@
-"""What the runner takes: rows, each with its own text, soft tokens and edits."""
+"""What the runner takes: rows, each with its own text, soft tokens, adapters and edits."""
 
 import uuid
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from workbench.errors import check_choice
 from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.lm.adapters import Adapter
 
 # Every prompt position belongs to exactly one of these, unless the prompt ends on its question.
 PROMPT_PARTS = ("soft_token", "evidence", "question", "template", "last_prompt")
@@ -32,15 +33,19 @@ class Edit:
 class Row:
     """One input, laid out as: start of prompt, soft tokens, evidence, question.
 
-    `answer` is the text whose likelihood is scored. `evidence_limit` cuts the evidence to that
-    many tokens. With `verbatim`, no template is applied and the texts are used as they are.
+    `reply_start` is put into a chat model's mouth, and `answer` is the text after it whose
+    likelihood is scored. The updates of the `adapters` are summed. `evidence_limit` cuts the
+    evidence to that many tokens.
+    With `verbatim`, no template is applied and the texts are used as they are.
     """
 
     id: str = ""
     question: str
     evidence: str = ""
+    reply_start: str = ""
     answer: str | None = None
     soft_tokens: Float[Tensor, "slot width"] | None = None
+    adapters: tuple[Adapter, ...] = ()
     edits: tuple[Edit, ...] = ()
     evidence_limit: int | None = None
     verbatim: bool = False
@@ -52,5 +57,13 @@ class Row:
     def key(self) -> str:
         """Equal for rows that must give the same outcome."""
         soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
-        texts = [self.question, self.evidence, self.answer, self.evidence_limit, self.verbatim]
-        return fingerprint([texts, soft, [edit._key for edit in self.edits]])
+        texts = [
+            self.question,
+            self.evidence,
+            self.reply_start,
+            self.answer,
+            self.evidence_limit,
+            self.verbatim,
+        ]
+        adapters = [(adapter.key, adapter.weight) for adapter in self.adapters]
+        return fingerprint([texts, soft, adapters, [edit._key for edit in self.edits]])

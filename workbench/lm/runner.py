@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
 from workbench.errors import WorkbenchError, check_counts
+from workbench.lm.adapters import BatchAdapters
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
@@ -25,6 +26,7 @@ COLUMNS = ["output", "nll", "answer_tokens", "output_tokens", "prompt_tokens", "
 
 
 def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -> list[Encoded]:
+    lm.check_adapters(adapter for row in rows for adapter in row.adapters)
     for row in rows:
         lm.check_row(row)
     return [lm.prompter.encode(row, new_tokens) for row in rows]
@@ -33,6 +35,7 @@ def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -
 @torch.no_grad()
 def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     check_counts(minimum=0, max_new_tokens=max_new_tokens)
+    lm.check_adapters(adapter for row in rows for adapter in row.adapters)
     keys = [row.key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
     items = encode_rows(lm, list(distinct.values()), max_new_tokens)
@@ -63,15 +66,18 @@ def _run_batch(lm: "LanguageModel", items: Sequence[Encoded], limit: int) -> lis
     # A user's hook may edit "the last column", so it must not see the gold answer appended.
     share_prefill = limit > 0 and not lm.points.in_use
     batch = Batch.of(items, lm.device)
-    cache = DynamicCache() if share_prefill else None
-    nlls, guesses = _teacher_forced(lm, batch, lm.forward(batch, cache), and_end=limit > 0)
+    cache, adapters = DynamicCache() if share_prefill else None, lm.batch_adapters(batch)
+    nlls, guesses = _teacher_forced(
+        lm, batch, lm.forward(batch, cache, adapters=adapters), and_end=limit > 0
+    )
     outputs: list[list[int]] = [[] for _ in items]
     if limit > 0:
         if not share_prefill:
             batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
-            firsts = lm.unembed(lm.forward(batch, cache)[:, -1]).argmax(dim=-1)
+            firsts = lm.unembed(lm.forward(batch, cache, adapters=adapters)[:, -1]).argmax(dim=-1)
             guesses = [[token] for token in firsts.tolist()]
-        outputs = _greedy(lm, batch, cache, guesses, limit)
+        with adapters.attached():
+            outputs = _greedy(lm, batch, cache, adapters, guesses, limit)
     return [
         {
             "output": lm.prompter.output_text(item.row, output),
@@ -113,7 +119,12 @@ def _teacher_forced(
 
 
 def _greedy(
-    lm: "LanguageModel", batch: Batch, cache: Any, guesses: list[list[int]], limit: int
+    lm: "LanguageModel",
+    batch: Batch,
+    cache: Any,
+    adapters: BatchAdapters,
+    guesses: list[list[int]],
+    limit: int,
 ) -> list[list[int]]:
     """Decode only the rows whose output the teacher-forced pass did not already show."""
 
@@ -137,6 +148,7 @@ def _greedy(
     while keep := [place for place, line in enumerate(lines) if not is_done(line, outputs[line])]:
         if len(keep) < len(lines):
             cache.batch_select_indices(torch.tensor(keep))
+            adapters.keep(keep)
             lines, mask = [lines[place] for place in keep], mask[keep]
         mask = torch.cat([mask, mask.new_ones(len(lines), 1)], dim=1)
         hidden = lm.hf_model.base_model(

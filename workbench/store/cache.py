@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from workbench.display import card_html, format_bytes
-from workbench.errors import unknown_name
+from workbench.errors import UnknownKeyError, unknown_name
 from workbench.files import PathLike
 from workbench.store.contents import DamagedFileError, open_arrays, read_table
 from workbench.store.manifest import read_manifest
@@ -31,11 +31,6 @@ def whole_shards(folder: Path) -> dict[Path, np.ndarray]:
         with suppress(DamagedFileError), open_arrays(path) as shard:
             shards[path] = shard.get_tensor(ROWS)
     return shards
-
-
-class SiteKeyError(KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 class Cache(Mapping[str, np.ndarray]):
@@ -79,7 +74,7 @@ class Cache(Mapping[str, np.ndarray]):
 
     def __getitem__(self, site: str) -> Float[np.ndarray, "row width"]:
         if site not in self.widths:
-            raise SiteKeyError(str(unknown_name("site", site, self.widths)))
+            raise UnknownKeyError(str(unknown_name("site", site, self.widths)))
         values = np.empty((len(self.labels), self.widths[site]), dtype=np.float32)
         for path, rows in self._shards.items():
             with open_arrays(path) as shard:

@@ -2,7 +2,8 @@
 
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +13,56 @@ from safetensors import SafetensorError
 from workbench.errors import WorkbenchError, check_choice, first_line, preview
 from workbench.files import PathLike
 
+_READ_ERRORS = (
+    pickle.UnpicklingError,
+    zipfile.BadZipFile,
+    SafetensorError,
+    ValueError,
+    LookupError,
+    RuntimeError,
+    EOFError,
+    OSError,
+)
 
-def read_array_file(file: PathLike, key: str | None = None) -> Any:
-    """The array, tensor or list of tensors in a file. `key` picks one where there are several."""
-    path = Path(file).expanduser()
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     if not path.is_file():
         raise WorkbenchError(f"There is no file {path}.")
-    check_choice("array file type", path.suffix.lower(), _READERS)
     try:
-        content = _READERS[path.suffix.lower()](path)
-        if isinstance(content, Mapping):
-            return content[_pick_key(path, [str(name) for name in content], key)]
+        yield
     except WorkbenchError:
         raise
-    except (
-        pickle.UnpicklingError,
-        ValueError,
-        KeyError,
-        IndexError,
-        RuntimeError,
-        EOFError,
-        OSError,
-        SafetensorError,
-        zipfile.BadZipFile,
-    ) as error:
+    except _READ_ERRORS as error:
         if "pickle" in str(error).lower() or isinstance(error, pickle.UnpicklingError):
             raise WorkbenchError(
                 f"{path} is damaged, or holds Python objects that could run code when loaded, so it "
-                "was not read. Save the plain array with numpy.save or safetensors."
+                "was not read. Save the plain arrays with numpy.save or safetensors."
             ) from error
         raise WorkbenchError(
             f"{path} is not a readable {path.suffix} file: {first_line(error)}"
         ) from error
+
+
+def read_array_file(file: PathLike, key: str | None = None) -> Any:
+    """The array, tensor or list of tensors in a file. `key` picks one where there are several."""
+    path = Path(file).expanduser()
+    with _reading(path):
+        check_choice("array file type", path.suffix.lower(), _READERS)
+        content = _READERS[path.suffix.lower()](path)
+        if isinstance(content, Mapping):
+            return content[_pick_key(path, [str(name) for name in content], key)]
     if key is not None:
         raise WorkbenchError(f"{path} holds one unnamed array, so there is no key to choose.")
+    return content
+
+
+def read_tensors(path: Path) -> Mapping[str, Any]:
+    """The dict in a file from torch.save."""
+    with _reading(path):
+        content = _read_torch(path)
+    if not isinstance(content, Mapping):
+        raise WorkbenchError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
     return content
 
 

@@ -15,7 +15,7 @@ from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
 
 MANIFEST = "manifest.json"
 FORMAT_PREFIX = "injection-workbench/"
-FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1}
+FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1, "bank": 1, "hypernetwork": 1, "parametric": 1}
 _LOCK = ".lock"
 _LIBRARIES = (
     "injection-workbench",
@@ -75,6 +75,15 @@ def read_manifest(folder: PathLike, kind: str, *, finished: bool = True) -> dict
             f"The {kind} in {folder} is unfinished. Repeat the call that began it to resume."
         )
     return manifest
+
+
+def stored_kind(folder: Path) -> str | None:
+    """What the folder says it holds, such as "run". `read_manifest` explains why if it does not say."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return str(
+            json.loads((folder / MANIFEST).read_bytes())["format"].removeprefix(FORMAT_PREFIX)
+        )
+    return None
 
 
 def differences(

@@ -16,7 +16,7 @@ from workbench.viz.collapse import (
     training_figure,
 )
 from workbench.viz.decoding import answers_figure, decoding_figure
-from workbench.viz.effects import effects_figure
+from workbench.viz.effects import by_reference, effects_figure
 from workbench.viz.report import Section, render_report
 from workbench.viz.style import panels
 
@@ -35,10 +35,7 @@ def _hover(audit: Audit) -> list[str]:
 
 
 def _effects(audit: Audit, *, nll: bool = False) -> go.Figure:
-    tested = audit.conditions.dropna(subset="reference")
-    own_real = audit.conditions.index[0]
-    groups = {f"against {name}": part for name, part in tested.groupby("reference", sort=False)}
-    groups[f"baseline against {own_real}"] = audit.baselines
+    groups = {**by_reference(audit.conditions), "baselines": audit.baselines}
     return effects_figure(groups, "Effect on NLL" if nll else "Effect on the score", nll=nll)
 
 

@@ -78,23 +78,26 @@ def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) 
 
 
 def stage_figure(stages: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
-    names = [stage.replace("_", "<br>") for stage in stages.index]
+    names = [
+        f"{stage.replace('_', ' ')}<br>{format_number(cosine)}"
+        for stage, cosine in stages["cosine"].items()
+    ]
     figure = new_figure(
         "Collapse by stage", "stage, from input to token", "mean cosine between examples"
     )
     figure.add_scatter(
         x=list(range(len(names))),
         y=stages["cosine"],
-        text=[format_number(cosine) for cosine in stages["cosine"]],
-        textposition="top center",
-        mode="lines+markers+text",
+        mode="lines+markers",
         line_color=BLUE,
         showlegend=False,
     )
     span = [-0.5, len(names) - 0.5]
     figure.add_trace(guide(span, [threshold] * 2, f"collapse threshold, {threshold}"))
-    figure.update_xaxes(tickvals=list(range(len(names))), ticktext=names, range=span)
-    return figure.update_yaxes(range=[min(0, stages["cosine"].min() - 0.05), 1.12])
+    figure.update_xaxes(
+        tickvals=list(range(len(names))), ticktext=names, tickangle=0, tickfont_size=10, range=span
+    )
+    return figure.update_yaxes(range=[min(0, stages["cosine"].min() - 0.05), 1.04])
 
 
 def geometry_figure(geometry: Geometry) -> go.Figure:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.style import add_estimates, forest
+from workbench.viz.style import add_estimates, forest, panels
 
 
 def effects_figure(
@@ -31,3 +31,16 @@ def scores_figure(table: pd.DataFrame, title: str, metric: str) -> go.Figure:
     figure = forest(title, f"{metric}, 95% interval", table.index, zero_line=False)
     add_estimates(figure, range(len(table)), table["score"], table["low"], table["high"], "", 0)
     return figure.update_xaxes(range=[-0.02, 1.02])
+
+
+def paired_effects_figure(table: pd.DataFrame, title: str) -> go.Figure:
+    groups = by_reference(table.set_index("condition"))
+    figures = [
+        effects_figure(groups, "Effect on the score"),
+        effects_figure(groups, "Effect on NLL", nll=True),
+    ]
+    return panels(figures, columns=2, spacing=0.2)
+
+
+def by_reference(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {f"against {name}": part for name, part in table.groupby("reference", sort=False)}

@@ -135,7 +135,7 @@ def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12)
         columns,
         subplot_titles=[figure.layout.title.text for figure in figures],
         horizontal_spacing=spacing,
-        vertical_spacing=165 / (rows * (row_height + 40)),
+        vertical_spacing=185 / (rows * (row_height + 40)),
     )
     whole.update_layout(
         new_figure("", "", "", height=rows * (row_height + 40)).layout
@@ -151,7 +151,7 @@ def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12)
         y_axis = whole.layout[f"yaxis{suffix}"].update(figure.layout.yaxis)
         if y_axis.scaleanchor:
             y_axis.scaleanchor = f"x{suffix}"
-        below = {"x": sum(x_axis.domain) / 2, "y": y_axis.domain[0] - 58 / plot_height}
+        below = {"x": sum(x_axis.domain) / 2, "y": y_axis.domain[0] - 66 / plot_height}
         whole.update_layout(
             {
                 f"legend{suffix}": {

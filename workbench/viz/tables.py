@@ -3,14 +3,19 @@
 import plotly.graph_objects as go
 
 from workbench.analysis.table_result import TableResult
-from workbench.viz import tracing
+from workbench.viz import adapters, effects, tracing
 
 _FIGURES = {
     "probe_layers": tracing.probe_layers_figure,
     "logit_lens": tracing.logit_lens_figure,
     "patch": tracing.patch_figure,
     "neurons": tracing.neurons_figure,
-    "remove_direction": tracing.paired_effects_figure,
+    "remove_direction": effects.paired_effects_figure,
+    "specificity": effects.paired_effects_figure,
+    "arms": adapters.arms_figure,
+    "noise": adapters.noise_figure,
+    "conflict": adapters.conflict_figure,
+    "transfer": adapters.transfer_figure,
 }
 
 

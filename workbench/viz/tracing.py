@@ -3,8 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.effects import effects_figure
-from workbench.viz.style import add_estimates, banded_line, forest, guide, layer_figure, panels
+from workbench.viz.style import add_estimates, banded_line, forest, guide, layer_figure
 
 
 def _lines(figure: go.Figure, table: pd.DataFrame, series: str, value: str) -> go.Figure:
@@ -66,13 +65,3 @@ def neurons_figure(table: pd.DataFrame, title: str) -> go.Figure:
     figure = forest(title, "mean absolute change in activation, 95% interval", labels)
     add_estimates(figure, table.index, table["change"], table["low"], table["high"], "", 0)
     return figure
-
-
-def paired_effects_figure(table: pd.DataFrame, title: str) -> go.Figure:
-    tested = table.dropna(subset="reference").set_index("condition")
-    groups = {f"against {name}": part for name, part in tested.groupby("reference", sort=False)}
-    figures = [
-        effects_figure(groups, f"{title}: score"),
-        effects_figure(groups, f"{title}: NLL", nll=True),
-    ]
-    return panels(figures, columns=2, spacing=0.2)

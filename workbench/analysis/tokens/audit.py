@@ -12,12 +12,12 @@ import torch
 from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD, staged_geometry
 from workbench.analysis.outcomes import run_conditions, with_scores
-from workbench.analysis.scores import GRAPH_SCORES, words
+from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import RowChange, Subject, condition_name, pooled
 from workbench.analysis.tokens.plan import BASELINES, EMPTY_QUESTION, Options, Plan, plan_audit
-from workbench.analysis.tokens.result import Audit, load_audit, store_audit
+from workbench.analysis.tokens.result import Audit, load_token_audit, store_audit
 from workbench.analysis.tokens.verdict import reach_verdict
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
@@ -28,6 +28,7 @@ from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
 from workbench.store.contents import DamagedFileError
 from workbench.store.manifest import OpenFolder, library_versions, writing
+from workbench.text import words
 
 _ENOUGH_EXAMPLES = 100
 
@@ -87,7 +88,7 @@ def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
     result = None
     if folder.complete:
         with suppress(DamagedFileError):
-            result = load_audit(folder.path)
+            result = load_token_audit(folder.path)
     if result is None:
         result = _carry_out(plan, folder.path)
         store_audit(result, folder)

@@ -14,7 +14,7 @@ from scipy.linalg import orth
 from torch import Tensor
 
 from probes.paired import paired_difference
-from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
+from workbench.analysis.comparison import ALPHA, NLL_FLOOR, compare_conditions, p_text
 from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.table_result import TableResult
@@ -22,7 +22,6 @@ from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.observing import real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
-from workbench.analysis.tokens.verdict import NLL_FLOOR
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
 from workbench.graph.base import TokenModel
@@ -147,9 +146,8 @@ def remove_direction(
     outcomes = run_conditions(lm.run, conditions, max_new_tokens=answer_length(subject))
     metric = default_metric(subject.examples)
     references = {name: None if name == "real" else "real" for name in conditions}
-    table = compare_conditions(
-        with_scores(outcomes, subject.examples, GRAPH_SCORES), references, metric, []
-    )
+    predictions = with_scores(outcomes, subject.examples, GRAPH_SCORES)
+    table = compare_conditions(predictions, references, metric, [])
     centred = values - mean
     total = float(centred.square().sum()) or np.nan
     table["variance_removed"] = {
@@ -159,7 +157,9 @@ def remove_direction(
         f"Score: {metric}. A span of rank {len(spans['removed'])} was removed at {site}. No effect is weak evidence: "
         "the model may read the same information along other directions or at other positions.",
     )
-    return TableResult("remove_direction", "Removing a direction", notes, table.reset_index())
+    return TableResult(
+        "remove_direction", "Removing a direction", notes, table.reset_index(), predictions
+    )
 
 
 def _basis(directions: Any, width: int, site: str) -> Float[Tensor, "rank width"]:

@@ -119,8 +119,7 @@ def store_audit(audit: Audit, folder: OpenFolder) -> None:
     folder.update(complete=True)
 
 
-def load_audit(path: PathLike) -> Audit:
-    """Reopen the folder of a finished audit. This needs neither the model nor torch."""
+def load_token_audit(path: PathLike) -> Audit:
     folder = Path(path).expanduser()
     read_manifest(folder, "audit")
     notes = read_notes(folder / "tokens.safetensors")

@@ -5,13 +5,11 @@ from textwrap import fill
 
 import pandas as pd
 
-from workbench.analysis.comparison import ALPHA, MIN_DROP, p_text
+from workbench.analysis.comparison import ALPHA, NLL_FLOOR, p_text, score_dropped
 from workbench.analysis.geometry import Geometry
 from workbench.analysis.tokens.findings import Decoding
 from workbench.display import format_number
 
-# Smaller changes in NLL, in nats, are within what batching alone can cause or anyone cares about.
-NLL_FLOOR = 1e-3
 _MEANINGS = {
     "graph-used": "The token carries the graph, and the model relies on it.",
     "graph-ignored": "The token carries the graph, but the answers are not shown to depend on it.",
@@ -57,8 +55,7 @@ def reach_verdict(
 ) -> Verdict:
     swap = conditions.loc[condition]
     collapsed = bool(geometry.cosine >= threshold)
-    # Rounded, or a drop of exactly 2 points could count as more.
-    used = bool(round(-swap["delta"], 12) > MIN_DROP and swap["p_value"] < ALPHA)
+    used = score_dropped(swap["delta"], swap["p_value"])
     label = _label(used, decoding)
     comparison = "at or above" if collapsed else "under"
     reasons = (

@@ -1,0 +1,255 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import workbench as wb
+from probes.paired import Estimate
+from tests.tiny import COLOURS, tiny_lm
+from workbench.analysis.adapters.answering import Answerer, articles
+from workbench.analysis.adapters.arms import disagreements
+from workbench.analysis.adapters.findings import above_zero, near_zero
+from workbench.analysis.adapters.specificity import unrelated_donors
+from workbench.analysis.scores import passage_scores
+from workbench.cli import main
+from workbench.data.records import QuestionAnswer
+from workbench.lm.adapters import Adapter
+from workbench.parametric.bank import Bank
+
+
+@pytest.mark.parametrize(
+    ("output", "answers", "expected"),
+    [
+        ("It is the Roman Catholic Church.", ["Catholic Church", "Church"], [1, 0, 4 / 7]),
+        ("church", ["Catholic Church", "Church"], [1, 1, 1]),
+        ("New Jersey", ["New York"], [0, 0, 0.5]),
+        ("female", ["male"], [0, 0, 0]),
+        ("", ["x"], [0, 0, 0]),
+    ],
+)
+def test_hand_worked_scores(output, answers, expected):
+    assert [
+        score(output, answers) for score in passage_scores([answers]).values()
+    ] == pytest.approx(expected)
+
+
+def test_naming_every_label_does_not_score_twice():
+    has_answer = passage_scores([("true",), ("false",)] * 2)["has_answer"]
+    assert [has_answer("false, not true", [label]) for label in ("true", "false")] == [0, 1]
+
+
+def test_f1_and_has_answer_disagree_both_ways():
+    table = pd.DataFrame(
+        {"has_answer": [1, 1, 0, 0], "token_f1": [1, 0.2, 0.5, 0], "id": list("abcd")}
+    )
+    found = disagreements(table.assign(condition="", question="", answer="", output=""))
+    assert dict(zip(found.id, found.kind, strict=True)) == {
+        "b": "right, low F1",
+        "c": "wrong, high F1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "above", "near"),
+    [
+        (0.1, 0.3, "replicated", "not replicated"),
+        (-0.04, 0.04, "unresolved", "replicated"),
+        (-0.2, -0.01, "not replicated", "unresolved"),
+    ],
+)
+def test_a_findings_status_follows_its_interval(low, high, above, near):
+    assert (above_zero(Estimate(0, low, high)), near_zero(Estimate(0, low, high))) == (above, near)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The rows of every condition that an analysis runs."""
+    seen, predict = {}, Answerer.predict
+    monkeypatch.setattr(
+        Answerer,
+        "predict",
+        lambda self, data, conditions: seen.update(conditions) or predict(self, data, conditions),
+    )
+    return seen
+
+
+def test_each_arm_gets_its_own_evidence_and_the_judge_is_heard(chat_lm, demo, bank, asked):
+    dynamic = Bank(replace(adapter, key=adapter.key + "d", weight=0.5) for adapter in bank.values())
+    result = wb.adapters.arms(
+        chat_lm,
+        demo,
+        bank,
+        dynamic=dynamic,
+        judge=lambda question, answers, output: "color" in question,
+        max_new_tokens=2,
+    )
+    text, count = "\n".join(map(str, demo[0].passages)), len(demo[0].passages)
+    assert {
+        name: (rows[0].evidence, [adapter.weight for adapter in rows[0].adapters])
+        for name, rows in asked.items()
+    } == {
+        "vanilla": ("", []),
+        "t_rag": (text, []),
+        "p_rag": ("", [1] * count),
+        "pt_rag": (text, [1] * count),
+        "dyp_rag": ("", [0.5] * count),
+        "dypt_rag": (text, [0.5] * count),
+    }
+    alone = chat_lm.run(asked["pt_rag"], max_new_tokens=0).nll.mean()
+    assert result.table.set_index("condition").nll["pt_rag"] == pytest.approx(alone, rel=1e-4)
+    assert set(result.table.judged) == {np.mean(["color" in example.question for example in demo])}
+    assert set(
+        wb.adapters.arms(
+            chat_lm, demo[:4], bank, judge=chat_lm, max_new_tokens=1
+        ).predictions.judged
+    ) <= {0, 1}
+    with pytest.raises(wb.WorkbenchError, match="True or False"):
+        wb.adapters.arms(chat_lm, demo[:4], bank, judge=lambda *_: "no", max_new_tokens=1)
+
+
+def test_noise_replaces_the_right_passages_with_other_articles(chat_lm, demo, bank, asked):
+    wb.adapters.noise(chat_lm, demo, bank, max_new_tokens=1)
+    for line, example in enumerate(demo):
+        rest = len(example.passages) - 1
+        for level, kept in {
+            "clean": [True] * (rest + 1),
+            "last": [True] * rest + [False],
+            "first": [False] + [True] * rest,
+            "all": [False] * (rest + 1),
+        }.items():
+            row = asked[f"pt_rag/{level}"][line]
+            given = [bank.passages[adapter.id] for adapter in row.adapters]
+            assert [passage.title == example.group for passage in given] == kept
+            assert row.evidence == "\n".join(map(str, given))
+
+
+def test_conflict_counts_the_answer_named_first(chat_lm, demo, bank, monkeypatch):
+    edited = {example.id: example.counterfactual.answers[0] for example in demo}
+    said = {
+        e.id: [f"{edited[e.id]}, not {e.answers[0]}", edited[e.id], e.answers[0], "no idea"][n % 4]
+        for n, e in enumerate(demo)
+    }
+    run = chat_lm.run
+    monkeypatch.setattr(
+        chat_lm,
+        "run",
+        lambda rows, **_: run(rows, max_new_tokens=0).assign(output=[said[row.id] for row in rows]),
+    )
+    result = wb.adapters.conflict(chat_lm, demo, bank)
+    assert result.table.loc[
+        0, ["counterfactual", "original", "other", "memorisation_ratio"]
+    ].tolist() == pytest.approx([5 / 9, 2 / 9, 2 / 9, 2 / 7])
+
+
+def test_a_donor_shares_no_article(demo):
+    for seed in range(20):
+        donors = unrelated_donors(demo, np.random.default_rng(seed))
+        assert not any(
+            articles(example.passages) & articles(demo[donor].passages)
+            for example, donor in zip(demo, donors, strict=True)
+        )
+
+
+@pytest.fixture(scope="module")
+def learnable():
+    """Facts that a tiny model's adapters can hold: each passage's pair teaches one colour."""
+    lm, examples = tiny_lm(chat=True, initializer_range=0.1), []
+    for number in range(16):
+        colour = COLOURS[number % 4]
+        passage = wb.Passage(
+            f"p{number}", f"item {number} is {colour}", pairs=(QuestionAnswer("which?", colour),)
+        )
+        examples.append(
+            wb.Example(
+                str(number), f"what colour is item {number}?", (colour,), passages=(passage,)
+            )
+        )
+    return lm, examples, wb.parameterize(lm, examples, steps=25, learning_rate=0.01, rank=8)
+
+
+def test_a_bank_that_holds_its_passages_is_document_specific(learnable):
+    result = wb.adapters.specificity(*learnable, max_new_tokens=2)
+    assert result.table.condition.tolist() == ["own", "other", "mean", "random", "none"]
+    assert (result.label, result.document_specific) == ("document-specific", True)
+
+
+@pytest.mark.parametrize(("strength", "label"), [(1.0, "generic"), (1e-4, "inert")])
+def test_one_shared_adapter_plus_noise_is_not(learnable, strength, label):
+    lm, examples, trained = learnable
+    shared = wb.adapters.merge(trained.values(), weights=[strength / 16] * 16)
+    torch.manual_seed(0)
+    planted = Bank(
+        Adapter.holding(
+            key,
+            f"{key}{label}",
+            {
+                m: own._replace(b=own.b + 0.2 * own.b.std() * torch.randn_like(own.b))
+                for m, own in shared.factors().items()
+            },
+            shared.base,
+        )
+        for key in trained
+    )
+    result = wb.adapters.specificity(lm, examples, planted, max_new_tokens=2)
+    assert (result.label, result.document_specific) == (label, False)
+    assert wb.adapter_similarity(planted).common_share.min() > 0.8
+
+
+def test_the_command_writes_resumes_and_reopens(chat_lm, text_encoder, tmp_path, capsys):
+    chat_lm.hf_model.save_pretrained(tmp_path / "lm")
+    chat_lm.tokenizer.save_pretrained(tmp_path / "lm")
+    out = tmp_path / "out"
+    common = [
+        "parametric",
+        "--model",
+        str(tmp_path / "lm"),
+        "--limit",
+        "5",
+        f"--set=text_encoder={text_encoder}",
+    ]
+    command = [*common, "--set=steps=1", "--hypernetwork-steps", "1", "--out", str(out)]
+    assert main(command) == 0
+    printed = capsys.readouterr().out
+    summary, audit = (
+        json.loads((out / "summary.json").read_text(), parse_constant=pytest.fail),
+        wb.load_audit(out),
+    )
+    assert list(summary["arms"]) == ["vanilla", "t_rag", "p_rag", "pt_rag", "dyp_rag", "dypt_rag"]
+    assert list(summary["stress"]) == ["noise", "conflict", "transfer"]
+    assert audit.summary() == summary
+    assert summary["costs"]["p_rag"]["bytes_per_passage"] == 4 * 2 * 3 * 2 * (32 + 48)
+    assert "Published findings" in (out / "report.html").read_text(encoding="utf-8")
+    assert main(command) == 0
+    assert capsys.readouterr().out == printed
+    assert main([*command, "--top-k", "1"]) == 2
+    assert "options.top_k (3 there, 1 now)" in capsys.readouterr().err
+    reuse = [
+        "--adapters",
+        str(out / "bank"),
+        "--hypernetwork-steps",
+        "0",
+        "--stress",
+        "none",
+        "--out",
+        str(tmp_path / "again"),
+    ]
+    assert main([*common, *reuse]) == 0
+    assert wb.load_audit(tmp_path / "again").arms.table.nll.tolist() == pytest.approx(
+        audit.arms.table.nll[:4].tolist(), rel=1e-4
+    )
+
+
+def test_bad_data_is_refused_before_any_training(chat_lm, demo, toy, tmp_path):
+    one_article = [replace(demo[0], id=str(number)) for number in range(4)]
+    for data, options, message in [
+        (toy, {}, "have no passages"),
+        (demo[:2], {}, "Too few examples"),
+        (one_article, {}, "shares an article"),
+        (demo, {"stress": ["nosie"]}, "Unknown stress test"),
+    ]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.audit_parametric(chat_lm, data, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()

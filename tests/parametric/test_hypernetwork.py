@@ -1,0 +1,85 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from peft import PeftModel
+
+import workbench as wb
+from workbench.parametric.hyper_training import factor_error, output_losses
+from workbench.parametric.hypernetwork import passage_states
+
+
+@pytest.fixture(scope="module")
+def network(chat_lm, bank, demo):
+    return wb.adapters.train_hypernetwork(
+        chat_lm, bank, passages=demo.passages[:8], warmup_steps=40, steps=2
+    )
+
+
+def test_it_learns_and_serves_only_unseen_passages(network, demo):
+    history = network.history
+    assert history.mse[39] < history.mse[0] / 2
+    assert history[["lm_loss", "kl"]].notna().all(axis=1).tolist() == [False] * 40 + [True] * 2
+    assert (
+        len({adapter.key for adapter in network.adapters(demo.passages[8:]).values()})
+        == len(demo.passages) - 8
+    )
+    with pytest.raises(wb.WorkbenchError, match="was trained on"):
+        network.adapters(demo.passages[7:])
+
+
+def test_its_input_is_the_last_tokens_final_hidden_state(chat_lm, demo):
+    passages = demo.passages[:3]
+    plain = [
+        chat_lm.hf_model.base_model(
+            torch.tensor([chat_lm.tokenizer(p.text).input_ids])
+        ).last_hidden_state[0, -1]
+        for p in passages
+    ]
+    torch.testing.assert_close(
+        passage_states(chat_lm, passages, 256),
+        torch.nn.functional.normalize(torch.stack(plain)),
+        atol=1e-4,
+        rtol=1e-3,
+    )
+
+
+def test_the_three_losses_equal_those_computed_with_peft(network, chat_lm, bank, demo, tmp_path):
+    passage = demo.passages[9]
+    made, taught = network.adapters([passage])[passage.id], bank[passage.id]
+    ids = torch.tensor([chat_lm.tokenizer(passage.text).input_ids])
+    student, teacher = (
+        PeftModel.from_pretrained(
+            copy.deepcopy(chat_lm.hf_model), wb.adapters.write_peft(own, tmp_path / name)
+        )(input_ids=ids, labels=ids)
+        for name, own in (("made", made), ("taught", taught))
+    )
+    kl = torch.distributions.kl_divergence(
+        *(torch.distributions.Categorical(logits=own.logits[0, :-1]) for own in (teacher, student))
+    )
+    errors = [
+        (ours - theirs).flatten()
+        for module, update in made.factors().items()
+        for ours, theirs in zip(update[:2], taught.factors()[module][:2], strict=True)
+    ]
+    states, trained = passage_states(chat_lm, [passage], 256), copy.deepcopy(network.network)
+    item = chat_lm.prompter.encode(
+        replace(wb.Row(question=passage.text, verbatim=True), adapters=(taught,))
+    )
+    assert output_losses(chat_lm, trained, states, [item]) == pytest.approx(
+        {"lm_loss": student.loss.item(), "kl": kl.mean().item()}, rel=1e-3
+    )
+    assert all(weight.grad.any() for weight in trained.parameters())
+    assert factor_error(trained, states, [taught]).item() == pytest.approx(
+        torch.cat(errors).square().mean().item(), rel=1e-4
+    )
+
+
+def test_a_stored_hypernetwork_is_reopened(chat_lm, bank, demo, tmp_path, monkeypatch):
+    options = {"passages": demo.passages[:3], "warmup_steps": 2, "steps": 1, "out": tmp_path}
+    first = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
+    monkeypatch.setattr("workbench.parametric.hyper_training._fit", None)
+    again = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
+    unseen = demo.passages[5]
+    assert again.adapters([unseen])[unseen.id].key == first.adapters([unseen])[unseen.id].key

@@ -1,0 +1,23 @@
+"""The parts of a parametric audit, one at a time. Analyses have `to_frame()` and `plot()`."""
+
+from workbench.analysis.adapters.arms import arms
+from workbench.analysis.adapters.specificity import specificity
+from workbench.analysis.adapters.stress import conflict, noise, transfer
+from workbench.parametric.augmentation import augment
+from workbench.parametric.hyper_training import train_hypernetwork
+from workbench.parametric.merging import merge
+from workbench.parametric.peft_folders import write_peft
+from workbench.parametric.samples import question_row
+
+__all__ = [
+    "arms",
+    "augment",
+    "conflict",
+    "merge",
+    "noise",
+    "question_row",
+    "specificity",
+    "train_hypernetwork",
+    "transfer",
+    "write_peft",
+]

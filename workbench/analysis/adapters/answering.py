@@ -1,0 +1,101 @@
+"""What the adapter analyses share: checking the data, and turning conditions into a table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from workbench.analysis.comparison import compare_conditions
+from workbench.analysis.outcomes import run_conditions, with_scores
+from workbench.analysis.scores import passage_scores
+from workbench.data.dataset import Dataset, as_dataset
+from workbench.data.records import Example, Passage
+from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.lm.model import LanguageModel, check_lm
+from workbench.lm.rows import Row
+from workbench.parametric.bank import Bank
+from workbench.parametric.merging import merge
+from workbench.parametric.samples import question_row
+
+METRIC = "has_answer"
+NEW_TOKENS = 16
+_FEWEST_EXAMPLES = 4
+_AVERAGED = ["exact_match", "token_f1", "output_tokens", "evidence_cut"]
+
+
+def with_passages(data: Iterable[Example]) -> Dataset:
+    examples = as_dataset(data)
+    if len(examples) < _FEWEST_EXAMPLES:
+        raise WorkbenchError(
+            f"Too few examples: {len(examples)}, where it takes at least {_FEWEST_EXAMPLES}."
+        )
+    if bare := [example.id for example in examples if not example.passages]:
+        raise WorkbenchError(
+            f"{len(bare)} examples have no passages: {preview(bare)}. Retrieve some with "
+            "wb.retrieve_passages(data, pool=...), or with --pool."
+        )
+    if unanswered := [example.id for example in examples if not example.answers]:
+        raise WorkbenchError(f"These examples have no answer to score: {preview(unanswered)}.")
+    return examples
+
+
+def articles(passages: Iterable[Passage]) -> set[str]:
+    """A passage without a title is an article of its own."""
+    return {passage.title or passage.id for passage in passages}
+
+
+def arm_rows(
+    examples: Dataset,
+    evidence: Sequence[Sequence[Passage]],
+    bank: Bank,
+    *,
+    prefix: str = "p",
+    rule: str = "sum",
+) -> dict[str, list[Row]]:
+    """The same passages as text, as adapters, and as both."""
+    adapters = [
+        bank.of(own) if rule == "sum" else (merge(bank.of(own), rule=rule),) for own in evidence
+    ]
+    nothing = [()] * len(examples)
+    return {
+        name: [question_row(*parts) for parts in zip(examples, texts, weights, strict=True)]
+        for name, texts, weights in (
+            ("t_rag", evidence, nothing),
+            (f"{prefix}_rag", nothing, adapters),
+            (f"{prefix}t_rag", evidence, adapters),
+        )
+    }
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """With a folder, finished rows are kept there, and shared by all analyses that use it."""
+
+    lm: LanguageModel
+    max_new_tokens: int = NEW_TOKENS
+    folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_lm(self.lm)
+        check_counts(max_new_tokens=self.max_new_tokens)
+
+    def predict(self, examples: Dataset, conditions: Mapping[str, Sequence[Row]]) -> pd.DataFrame:
+        outcomes = run_conditions(
+            self.lm.run, conditions, max_new_tokens=self.max_new_tokens, folder=self.folder
+        )
+        return with_scores(
+            outcomes, examples, passage_scores(example.answers for example in examples)
+        )
+
+
+def compared(predictions: pd.DataFrame, references: Mapping[str, str | None]) -> pd.DataFrame:
+    averaged = _AVERAGED + ["judged"] * ("judged" in predictions)
+    return compare_conditions(predictions, references, METRIC, averaged).reset_index()
+
+
+def cut_notes(table: pd.DataFrame) -> tuple[str, ...]:
+    share = table["evidence_cut"].max()
+    return (
+        f"Passages were cut to fit the context in up to {share:.0%} of a condition's rows.",
+    ) * bool(share > 0)

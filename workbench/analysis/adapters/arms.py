@@ -1,0 +1,125 @@
+"""The six arms: no passages, or passages as text, as trained or generated adapters, or as both."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import pandas as pd
+
+from workbench.analysis.adapters.answering import (
+    NEW_TOKENS,
+    Answerer,
+    arm_rows,
+    compared,
+    cut_notes,
+    with_passages,
+)
+from workbench.analysis.table_result import TableResult
+from workbench.data.dataset import Dataset
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError
+from workbench.lm.model import LanguageModel
+from workbench.lm.rows import Row
+from workbench.parametric.bank import Bank
+from workbench.parametric.samples import question_row
+
+Judge = LanguageModel | Callable[[str, Sequence[str], str], bool]
+_JUDGE_PROMPT = "Question: {}\nCorrect answer: {}\nResponse: {}\nDoes the response give the correct answer? Reply Yes or No."
+_TIMED_QUESTIONS = 4
+
+
+def arms(
+    lm: LanguageModel,
+    data: Iterable[Example],
+    bank: Bank,
+    *,
+    dynamic: Bank | None = None,
+    merge: str = "sum",
+    judge: Judge | None = None,
+    max_new_tokens: int = NEW_TOKENS,
+) -> TableResult:
+    """Answer with each example's passages under every arm, and compare each with vanilla.
+
+    `dynamic` is a hypernetwork's bank, for the two DyP-RAG arms, and `merge` its rule. `judge` is a
+    chat model, or a function of (question, answers, output), and adds the column `judged`.
+    """
+    answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
+    return run_arms(answerer, examples, arm_conditions(examples, bank, dynamic, merge), judge)
+
+
+def arm_conditions(
+    examples: Dataset, bank: Bank, dynamic: Bank | None = None, merge: str = "sum"
+) -> dict[str, list[Row]]:
+    evidence = [example.passages for example in examples]
+    conditions = {
+        "vanilla": [question_row(example) for example in examples],
+        **arm_rows(examples, evidence, bank),
+    }
+    return (
+        conditions
+        if dynamic is None
+        else conditions | arm_rows(examples, evidence, dynamic, prefix="dyp", rule=merge)
+    )
+
+
+def run_arms(
+    answerer: Answerer,
+    examples: Dataset,
+    conditions: Mapping[str, Sequence[Row]],
+    judge: Judge | None = None,
+) -> TableResult:
+    predictions = answerer.predict(examples, conditions)
+    if judge is not None:
+        predictions["judged"] = _judged(judge, predictions, examples)
+    table = compared(
+        predictions, {name: None if name == "vanilla" else "vanilla" for name in conditions}
+    )
+    notes = (
+        f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla.",
+        *cut_notes(table),
+    )
+    return TableResult("arms", "Text against adapters", notes, table, predictions)
+
+
+def disagreements(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Where token F1 misleads: right but wordy (F1 under 0.5), or wrong but overlapping (0.5 or more)."""
+    right, overlapping = predictions["has_answer"] == 1, predictions["token_f1"] >= 0.5
+    table = predictions.assign(kind=right.map({True: "right, low F1", False: "wrong, high F1"}))
+    return table.loc[
+        right != overlapping,
+        ["kind", "condition", "id", "question", "answer", "output", "token_f1"],
+    ]
+
+
+def latency(answerer: Answerer, conditions: Mapping[str, Sequence[Row]]) -> dict[str, float]:
+    """Seconds a question for each arm alone, in one small batch, reading its adapters included."""
+    seconds = {}
+    for name, rows in conditions.items():
+        # Without the gold answer, which would let the runner skip decoding.
+        unscored = [Row(**{**vars(row), "answer": None}) for row in rows[:_TIMED_QUESTIONS]]
+        began = time.perf_counter()
+        answerer.lm.run(unscored, max_new_tokens=answerer.max_new_tokens)
+        seconds[name] = (time.perf_counter() - began) / len(unscored)
+    return seconds
+
+
+def _judged(judge: Judge, predictions: pd.DataFrame, examples: Dataset) -> list[float]:
+    cases = [
+        (examples[key].question, examples[key].answers, output)
+        for key, output in zip(predictions["id"], predictions["output"], strict=True)
+    ]
+    if isinstance(judge, LanguageModel):
+        prompts = [
+            _JUDGE_PROMPT.format(question, " or ".join(answers), output)
+            for question, answers, output in cases
+        ]
+        yes, no = (
+            judge.run([Row(question=prompt, answer=reply) for prompt in prompts], max_new_tokens=0)[
+                "nll"
+            ]
+            for reply in ("Yes", "No")
+        )
+        return list((yes < no).astype(float))
+    rulings = {case: judge(*case) for case in dict.fromkeys(cases)}
+    if any(isinstance(ruling, str) or ruling not in (0, 1) for ruling in rulings.values()):
+        raise WorkbenchError("The judge must return True or False.")
+    return [float(rulings[case]) for case in cases]

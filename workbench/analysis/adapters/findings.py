@@ -1,0 +1,95 @@
+"""The published findings on parametric injection (Tang et al.), each tested on the run at hand."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probes.paired import Estimate, mean_interval, paired_difference
+from workbench.analysis.adapters.answering import METRIC
+from workbench.analysis.adapters.pks import PKS
+
+# "Near" is within this much has_answer, and "nearly identical" at or above this cosine.
+MARGIN = 0.05
+IDENTICAL = 0.9
+
+
+def findings_table(
+    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic_cosine: float | None
+) -> pd.DataFrame:
+    """`arms` and `noise` are predictions. Intervals are 95%, each on its own."""
+    return pd.DataFrame(
+        _findings(arms, noise, pks, dynamic_cosine),
+        columns=["finding", "measure", "value", "low", "high", "status"],
+    )
+
+
+def _findings(
+    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic_cosine: float | None
+) -> Iterator[tuple[Any, ...]]:
+    def row(finding: str, measure: str, estimate: Estimate, status: str) -> tuple[Any, ...]:
+        return finding, measure, estimate.value, estimate.low, estimate.high, status
+
+    for finding, better, worse in (
+        ("PT-RAG beats T-RAG", "pt_rag", "t_rag"),
+        ("PT-RAG beats P-RAG", "pt_rag", "p_rag"),
+        ("P-RAG trails T-RAG", "t_rag", "p_rag"),
+    ):
+        gap = _gap(arms, better, worse)
+        yield row(finding, f"{better} - {worse}", gap, above_zero(gap))
+    if dynamic_cosine is not None:
+        gap = _gap(arms, "dyp_rag", "vanilla")
+        yield row("DyP-RAG is near vanilla", "dyp_rag - vanilla", gap, near_zero(gap))
+        status = "replicated" if dynamic_cosine >= IDENTICAL else "not replicated"
+        yield row(
+            "DyP-RAG's adapters are nearly identical",
+            "mean cosine of updates",
+            Estimate(dynamic_cosine, np.nan, np.nan),
+            status,
+        )
+    if noise is not None:
+        gap = _gap(noise, "p_rag/all", "vanilla")
+        yield row("All-noise P-RAG stays at vanilla", "p_rag/all - vanilla", gap, near_zero(gap))
+    if pks.scores_without is not None and pks.scores.shape[1] > 1:
+        rise = pks.scores - pks.scores_without
+        split = rise.shape[1] - max(1, rise.shape[1] // 4)
+        late = mean_interval(rise[:, split:].mean(axis=1), pks.groups)
+        yield row(
+            "Injection raises PKS in the last layers",
+            "change in the last quarter",
+            late,
+            above_zero(late),
+        )
+        excess = paired_difference(
+            rise[:, split:].mean(axis=1), rise[:, :split].mean(axis=1), pks.groups
+        )
+        yield row(
+            "It raises PKS more there than earlier",
+            "that change minus the earlier layers'",
+            excess,
+            above_zero(excess),
+        )
+
+
+def _gap(predictions: pd.DataFrame, first: str, second: str) -> Estimate:
+    one, other = (
+        predictions[predictions["condition"] == name].set_index("id") for name in (first, second)
+    )
+    return paired_difference(one[METRIC], other.loc[one.index, METRIC], one["group"])
+
+
+def above_zero(estimate: Estimate) -> str:
+    return (
+        "replicated"
+        if estimate.low > 0
+        else "not replicated"
+        if estimate.high < 0
+        else "unresolved"
+    )
+
+
+def near_zero(estimate: Estimate) -> str:
+    if estimate.low > -MARGIN and estimate.high < MARGIN:
+        return "replicated"
+    return "not replicated" if estimate.low > MARGIN or estimate.high < -MARGIN else "unresolved"

@@ -1,0 +1,201 @@
+"""A parametric audit's result: how it shows itself, and how it is kept and reopened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.adapters.arms import disagreements
+from workbench.analysis.adapters.pks import PKS
+from workbench.analysis.adapters.similarity import Similarity
+from workbench.analysis.adapters.specificity import Specificity
+from workbench.analysis.table_result import TableResult
+from workbench.display import card_html, format_number
+from workbench.files import PathLike, write_new_text, write_text
+from workbench.store.contents import read_arrays, read_notes, read_table, write_arrays, write_table
+from workbench.store.manifest import OpenFolder, plain, read_manifest, to_json
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_ARRAYS = "arrays.safetensors"
+_BRIEF = [
+    "condition",
+    "score",
+    "low",
+    "high",
+    "delta",
+    "p_value",
+    "exact_match",
+    "token_f1",
+    "nll",
+    "output_tokens",
+]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ParametricAudit:
+    """Each part has its own `to_frame()` and `plot()`. `stress` has the tests that ran, by name."""
+
+    arms: TableResult
+    specificity: Specificity
+    similarity: Similarity
+    pks: PKS
+    stress: dict[str, TableResult]
+    costs: pd.DataFrame
+    findings: pd.DataFrame
+    setup: dict[str, Any]
+
+    @property
+    def disagreements(self) -> pd.DataFrame:
+        """The outputs on which token F1 and has_answer disagree."""
+        return disagreements(self.arms.predictions)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.arms.to_frame()
+
+    def plot(self) -> "Figure":
+        return self.arms.plot()
+
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        verdict = self.specificity
+        return plain(
+            {
+                "verdict": {
+                    "label": verdict.label,
+                    "document_specific": verdict.document_specific,
+                    "explanation": " ".join(verdict.notes),
+                },
+                "arms": self.arms.table.set_index("condition").to_dict("index"),
+                "specificity": verdict.table.set_index("condition").to_dict("index"),
+                "similarity": {
+                    "common_share": self.similarity.common_share.mean(),
+                    **self.similarity.table.set_index("compared").to_dict("index"),
+                },
+                "pks": self.pks.to_frame().to_dict("records"),
+                "stress": {
+                    name: result.table.to_dict("records") for name, result in self.stress.items()
+                },
+                "costs": self.costs.set_index("arm").to_dict("index"),
+                "findings": self.findings.to_dict("records"),
+                "setup": self.setup,
+            }
+        )
+
+    def report(self, path: PathLike) -> Path:
+        """Write a self-contained HTML report to a new file."""
+        from workbench.viz.parametric import parametric_report
+
+        return write_new_text(path, parametric_report(self))
+
+    @property
+    def caption(self) -> str:
+        return "{model} on {data}: {examples} questions and {passages} passages. Score: has_answer.".format(
+            **self.setup
+        )
+
+    def __repr__(self) -> str:
+        tables = (
+            table.to_string(index=False, na_rep="", float_format=format_number)
+            for table in (self.arms.table[_BRIEF], self.findings)
+        )
+        verdict = "\n".join(
+            [
+                f"Verdict: {self.specificity.label}",
+                *(
+                    fill(line, 100, initial_indent="  ", subsequent_indent="    ")
+                    for line in self.specificity.notes
+                ),
+            ]
+        )
+        return "\n\n".join([self.caption, *tables, verdict])
+
+    def _repr_html_(self) -> str:
+        return card_html(
+            f"Verdict: {self.specificity.label}",
+            [*self.specificity.notes, self.caption],
+            [self.arms.table[_BRIEF], self.findings],
+        )
+
+
+def store_parametric(audit: ParametricAudit, folder: OpenFolder) -> None:
+    results, similarity, pks = (
+        {"arms": audit.arms, "specificity": audit.specificity, **audit.stress},
+        audit.similarity,
+        audit.pks,
+    )
+    tables = {
+        "costs": audit.costs,
+        "findings": audit.findings,
+        "similarity": similarity.table,
+        "similarity_by_layer": similarity.by_layer,
+    }
+    for name, result in results.items():
+        tables |= {name: result.table, f"{name}_predictions": result.predictions}
+    for name, table in tables.items():
+        write_table(folder.path / f"{name}.parquet", table)
+    arrays = {"similarity": similarity.matrix, "common_share": similarity.common_share}
+    arrays |= {
+        "pks": np.concatenate(pks.by_token),
+        "pks_without": np.concatenate(pks.by_token_without or pks.by_token),
+    }
+    notes = {
+        "results": {
+            name: {"title": result.title, "notes": result.notes} for name, result in results.items()
+        },
+        "label": audit.specificity.label,
+        "similarity": {"of": similarity.of, "ids": similarity.ids, "articles": similarity.articles},
+        "pks": {"variant": pks.variant, "ids": pks.ids, "groups": pks.groups, "tokens": pks.tokens},
+        "setup": audit.setup,
+    }
+    write_arrays(folder.path / _ARRAYS, arrays, notes)
+    write_text(folder.path / "summary.json", to_json(audit.summary()))
+    folder.update(complete=True)
+
+
+def load_parametric(path: PathLike) -> ParametricAudit:
+    folder = Path(path).expanduser()
+    read_manifest(folder, "parametric")
+    arrays, notes = read_arrays(folder / _ARRAYS), read_notes(folder / _ARRAYS)
+
+    def table(name: str) -> pd.DataFrame:
+        return read_table(folder / f"{name}.parquet")
+
+    def parts(name: str) -> tuple[str, str, tuple[str, ...], pd.DataFrame, pd.DataFrame]:
+        return (
+            name,
+            notes["results"][name]["title"],
+            tuple(notes["results"][name]["notes"]),
+            table(name),
+            table(f"{name}_predictions"),
+        )
+
+    ends = np.cumsum([len(tokens) for tokens in notes["pks"]["tokens"]])[:-1]
+    return ParametricAudit(
+        arms=TableResult(*parts("arms")),
+        specificity=Specificity(*parts("specificity"), label=notes["label"]),
+        similarity=Similarity(
+            **notes["similarity"],
+            matrix=arrays["similarity"],
+            common_share=arrays["common_share"],
+            table=table("similarity"),
+            by_layer=table("similarity_by_layer"),
+        ),
+        pks=PKS(
+            **notes["pks"],
+            by_token=np.split(arrays["pks"], ends),
+            by_token_without=np.split(arrays["pks_without"], ends),
+        ),
+        stress={
+            name: TableResult(*parts(name))
+            for name in ("noise", "conflict", "transfer")
+            if name in notes["results"]
+        },
+        costs=table("costs"),
+        findings=table("findings"),
+        setup=notes["setup"],
+    )

@@ -1,0 +1,222 @@
+"""How alike a bank's adapters are, and whether related passages get more alike ones."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from sklearn.metrics import roc_auc_score
+
+from workbench.analysis.adapters.grams import (
+    Gram,
+    by_module,
+    common_shares,
+    cosines,
+    factor_gram,
+    update_gram,
+)
+from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
+from workbench.display import card_html, format_number
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
+from workbench.files import PathLike
+from workbench.parametric.bank import Bank
+from workbench.parametric.hypernetwork import layer_and_projection
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_MOST_PAIRS = 20_000
+_RESAMPLES = 200
+_INFLATION = 0.1
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Similarity:
+    """`matrix` is the cosine between adapters in the order of `ids`, averaged over modules.
+
+    `table` sets related against unrelated pairs for it, for each projection, and for the passages'
+    text embeddings; `by_layer` does so for each module. `common_share` is the share of each update
+    that points along the mean of the others.
+    """
+
+    of: str
+    ids: list[str]
+    articles: list[str]
+    matrix: Float[np.ndarray, "adapter adapter"]
+    common_share: Float[np.ndarray, " adapter"]
+    table: pd.DataFrame
+    by_layer: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def plot(self, figure: str = "overview") -> "Figure":
+        """One of: overview, matrix, pairs, layers."""
+        from workbench.viz.similarity import similarity_figure
+
+        return similarity_figure(self, figure)
+
+    @property
+    def caption(self) -> str:
+        return f"Cosine between the {self.of} of {len(self.ids):,} adapters. On average {self.common_share.mean():.0%} of an update is common to the bank."
+
+    def __repr__(self) -> str:
+        return f"{self.caption}\n{self.table.to_string(index=False, na_rep='', float_format=format_number)}"
+
+    def _repr_html_(self) -> str:
+        return card_html("Adapter similarity", [self.caption], [self.table])
+
+
+def adapter_similarity(
+    bank: Bank,
+    *,
+    of: str = "updates",
+    groups: Mapping[str, Any] | None = None,
+    text_encoder: PathLike | Embed | None = DEFAULT_TEXT_ENCODER,
+) -> Similarity:
+    """Compare every adapter of a bank with every other.
+
+    `of` is "updates" (BA, however it is factored) or "factors" (the raw A and B). Pairs are related
+    if their passages share a title, or their ids share a value of `groups`. If the bank knows its
+    passages, `text_encoder` embeds them as the yardstick.
+    """
+    check_choice("thing to compare", of, ("updates", "factors"))
+    if not isinstance(bank, Bank) or len(bank) < 2:
+        raise WorkbenchError(
+            "Similarity needs a bank of at least 2 adapters, from wb.parameterize or wb.load_adapters."
+        )
+    articles = _articles(bank, groups)
+    pairs = _Pairs(articles)
+    means: dict[str, _Mean] = {"all": _Mean()}
+    whole, of_updates, layers = np.zeros((len(bank), len(bank))), _Mean(), []
+    for module, updates in by_module(list(bank.values())):
+        gram = update_gram(updates)
+        whole += gram
+        matrix = cosines(gram)
+        if of == "factors":
+            of_updates.add(matrix)
+            matrix = cosines(factor_gram(updates))
+        layer, projection = layer_and_projection(module)
+        for name in ("all", projection):
+            means.setdefault(name, _Mean()).add(matrix)
+        layers.append(
+            {
+                "layer": layer,
+                "projection": projection,
+                **pairs.contrast(matrix),
+                "common_share": common_shares(gram).mean(),
+            }
+        )
+    if empty := [key for key, norm in zip(bank, np.diag(whole), strict=True) if norm == 0]:
+        raise WorkbenchError(
+            f"The updates of {preview(empty)} are zero, as before any training, and so have no direction."
+        )
+    matrices = {name: mean.value() for name, mean in means.items()}
+    if text_encoder is not None and len(bank.passages) == len(bank):
+        vectors = as_embedder(text_encoder)([bank.passages[key].text for key in bank]).astype(
+            np.float64
+        )
+        matrices["text embeddings"] = cosines(vectors @ vectors.T)
+    table = pd.DataFrame(
+        [
+            {"compared": name, **pairs.contrast(own), **pairs.auroc_interval(own)}
+            for name, own in matrices.items()
+        ]
+    )
+    if of == "factors":
+        _warn_if_inflated(table["mean"][0], pairs.contrast(of_updates.value())["mean"])
+    return Similarity(
+        of=of,
+        ids=bank.ids,
+        articles=articles,
+        matrix=matrices["all"],
+        common_share=common_shares(whole),
+        table=table,
+        by_layer=pd.DataFrame(layers),
+    )
+
+
+def _articles(bank: Bank, groups: Mapping[str, Any] | None) -> list[str]:
+    if groups is None:
+        return [bank.passages[key].title or key if key in bank.passages else key for key in bank]
+    if missing := [key for key in bank if key not in groups]:
+        raise WorkbenchError(
+            f"groups= must map every adapter id to its group, but lacks {preview(missing)}."
+        )
+    return [str(groups[key]) for key in bank]
+
+
+def _warn_if_inflated(factors: float, updates: float) -> None:
+    if factors - updates > _INFLATION:
+        warnings.warn(
+            f"The mean cosine is {factors:.2f} between raw factors but {updates:.2f} between updates. Adapters that "
+            "start from the same A stay alike in A whatever they learn: report of='updates'.",
+            WorkbenchWarning,
+            stacklevel=3,
+        )
+
+
+class _Mean:
+    """A running mean of matrices that skips NaN."""
+
+    def __init__(self) -> None:
+        self.total: Any = 0.0
+        self.count: Any = 0
+
+    def add(self, matrix: Gram) -> None:
+        self.total = self.total + np.nan_to_num(matrix)
+        self.count = self.count + ~np.isnan(matrix)
+
+    def value(self) -> Gram:
+        return np.where(self.count > 0, self.total / np.maximum(self.count, 1), np.nan)
+
+
+class _Pairs:
+    """The distinct pairs of adapters. Means use them all, and AUROC a fixed sample if they are many."""
+
+    def __init__(self, articles: list[str]) -> None:
+        self.codes = pd.factorize(pd.Series(articles))[0]
+        self.cells = np.triu_indices(len(articles), k=1)
+        self.related = self.codes[self.cells[0]] == self.codes[self.cells[1]]
+        rng = np.random.default_rng(0)
+        self.sample = np.concatenate(
+            [
+                rng.permutation(np.flatnonzero(side))[:_MOST_PAIRS]
+                for side in (self.related, ~self.related)
+            ]
+        )
+
+    def contrast(self, matrix: Gram) -> dict[str, float]:
+        values = pd.Series(matrix[self.cells])
+        return {
+            "mean": values.mean(),
+            "related": values[self.related].mean(),
+            "unrelated": values[~self.related].mean(),
+            "auroc": self._auroc(matrix, 1.0),
+        }
+
+    def auroc_interval(self, matrix: Gram) -> dict[str, float]:
+        """Pairs share adapters, so it is articles that are resampled."""
+        count, rng = self.codes.max() + 1, np.random.default_rng(0)
+        first, second = (self.codes[side[self.sample]] for side in self.cells)
+        draws = rng.multinomial(count, np.full(count, 1 / count), size=_RESAMPLES)
+        scores = pd.Series(
+            [
+                self._auroc(matrix, drawn[first] * np.where(first == second, 1, drawn[second]))
+                for drawn in draws
+            ]
+        )
+        return {"auroc_low": scores.quantile(0.025), "auroc_high": scores.quantile(0.975)}
+
+    def _auroc(self, matrix: Gram, weights: Any) -> float:
+        values, related = (
+            matrix[self.cells[0][self.sample], self.cells[1][self.sample]],
+            self.related[self.sample],
+        )
+        weights = weights * ~np.isnan(values)
+        if not (weights[related].any() and weights[~related].any()):
+            return np.nan
+        return float(roc_auc_score(related, np.nan_to_num(values), sample_weight=weights))

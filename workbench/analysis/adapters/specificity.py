@@ -1,0 +1,134 @@
+"""Does an adapter hold its own passage, or would any adapter of the bank do as well?"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from probes.paired import holm
+from workbench.analysis.adapters.answering import (
+    NEW_TOKENS,
+    Answerer,
+    articles,
+    compared,
+    with_passages,
+)
+from workbench.analysis.comparison import ALPHA, p_text, score_dropped
+from workbench.analysis.table_result import TableResult
+from workbench.data.dataset import Dataset
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError
+from workbench.lm.model import LanguageModel
+from workbench.parametric.bank import Bank
+from workbench.parametric.merging import merge, norm_matched_random
+from workbench.parametric.samples import question_row
+
+# The gold answer has to be about 5% more likely for a difference in NLL to count.
+MIN_NATS = 0.05
+_MOST_IN_MEAN = 256
+_MEANINGS = {
+    "document-specific": "A passage's own adapter does better than another passage's.",
+    "generic": "The adapters help, but another passage's is not shown to help less.",
+    "inert": "The adapters are not shown to help, nor to differ from one another in effect.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Specificity(TableResult):
+    """`label` is "document-specific", "generic" or "inert". Each `delta` is against `own`."""
+
+    label: str
+
+    @property
+    def document_specific(self) -> bool:
+        return self.label == "document-specific"
+
+
+def specificity(
+    lm: LanguageModel,
+    data: Iterable[Example],
+    bank: Bank,
+    *,
+    max_new_tokens: int = NEW_TOKENS,
+    seed: int = 0,
+) -> Specificity:
+    """Answer without text under own, another example's, mean, norm-matched random and no adapters."""
+    return run_specificity(Answerer(lm, max_new_tokens), with_passages(data), bank, seed)
+
+
+def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> Specificity:
+    rng = np.random.default_rng(seed)
+    own = [bank.of(example.passages) for example in examples]
+    sample = [bank[bank.ids[index]] for index in sorted(rng.permutation(len(bank))[:_MOST_IN_MEAN])]
+    mean = merge(sample, weights=[1 / len(sample)] * len(sample))
+    adapters = {
+        "own": own,
+        "other": [own[donor] for donor in unrelated_donors(examples, rng)],
+        "mean": [(mean.scaled(len(parts)),) for parts in own],
+        "random": [(norm_matched_random(merge(parts), seed),) for parts in own],
+        "none": [()] * len(own),
+    }
+    conditions = {
+        name: [
+            question_row(example, (), parts)
+            for example, parts in zip(examples, chosen, strict=True)
+        ]
+        for name, chosen in adapters.items()
+    }
+    predictions = answerer.predict(examples, conditions)
+    table = compared(predictions, {name: None if name == "own" else "own" for name in conditions})
+    by_name = table.set_index("condition")
+    label = (
+        "document-specific"
+        if _is_worse(by_name.loc["other"])
+        else "generic"
+        if _is_worse(by_name.loc["none"])
+        else "inert"
+    )
+    notes = (
+        _MEANINGS[label],
+        *(
+            _against_own(by_name, name, words)
+            for name, words in (
+                ("other", "another example's adapters"),
+                ("mean", "the bank's mean"),
+                ("none", "no adapter"),
+            )
+        ),
+    )
+    return Specificity(
+        "specificity", f"Specificity: {label}", notes, table, predictions, label=label
+    )
+
+
+def unrelated_donors(examples: Dataset, rng: np.random.Generator) -> list[int]:
+    """For each example, another that shares no article with it: a permutation, but for clashes."""
+    own = [articles(example.passages) for example in examples]
+    donors = rng.permutation(len(own)).tolist()
+    for place, donor in enumerate(donors):
+        if own[place] & own[donor]:
+            free = [other for other in range(len(own)) if not own[place] & own[other]]
+            if not free:
+                raise WorkbenchError(
+                    f"Every example shares an article with {examples[place].id}, so no adapter is another document's."
+                )
+            donors[place] = int(rng.choice(free))
+    return donors
+
+
+def _is_worse(row: pd.Series) -> bool:
+    """In score or in NLL, corrected for looking at both."""
+    p_score, p_nll = holm([max(row["p_value"], row["p_groups"]), row["nll_p_value"]])
+    return score_dropped(row["delta"], p_score) or bool(
+        row["nll_delta"] > MIN_NATS and p_nll < ALPHA
+    )
+
+
+def _against_own(table: pd.DataFrame, name: str, words: str) -> str:
+    row = table.loc[name]
+    return (
+        f"With {words}, has_answer goes from {table.loc['own', 'score']:.3f} to {row['score']:.3f} ({p_text(row['p_value'])}), "
+        f"and the gold answer's NLL changes by {row['nll_delta']:+.2f} nats "
+        f"({row['nll_delta_low']:+.2f} to {row['nll_delta_high']:+.2f}, {p_text(row['nll_p_value'])})."
+    )

@@ -1,0 +1,288 @@
+"""The whole parametric audit: train the adapters, then run every analysis, in one resumable folder."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, articles, with_passages
+from workbench.analysis.adapters.arms import Judge, arm_conditions, latency, run_arms
+from workbench.analysis.adapters.findings import findings_table
+from workbench.analysis.adapters.pks import pks
+from workbench.analysis.adapters.result import ParametricAudit, load_parametric, store_parametric
+from workbench.analysis.adapters.similarity import adapter_similarity
+from workbench.analysis.adapters.specificity import run_specificity, unrelated_donors
+from workbench.analysis.adapters.stress import run_conflict, run_noise, run_transfer
+from workbench.analysis.table_result import TableResult
+from workbench.data.dataset import Dataset, as_dataset
+from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, as_embedder
+from workbench.data.records import Example
+from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.files import PathLike
+from workbench.fingerprint import fingerprint
+from workbench.hub import full_name
+from workbench.lm.model import LanguageModel
+from workbench.parametric.augmentation import checked_pairs
+from workbench.parametric.bank import Bank
+from workbench.parametric.hyper_training import train_hypernetwork
+from workbench.parametric.merging import MERGE_RULES
+from workbench.parametric.training import BankSettings, bank_settings, train_bank
+from workbench.progress import note
+from workbench.store.contents import DamagedFileError
+from workbench.store.manifest import library_versions, writing
+
+STRESS_TESTS = ("noise", "conflict", "transfer")
+
+
+def audit_parametric(
+    lm: LanguageModel,
+    data: Iterable[Example],
+    *,
+    out: PathLike | None = None,
+    bank: Bank | None = None,
+    top_k: int = 3,
+    hypernetwork_steps: int = 12,
+    merge: str = "sum",
+    stress: Iterable[str] = STRESS_TESTS,
+    transfer: Mapping[str, Iterable[Example]] | None = None,
+    judge: Judge | None = None,
+    max_new_tokens: int = NEW_TOKENS,
+    text_encoder: PathLike = DEFAULT_TEXT_ENCODER,
+    preset: str = "cpu",
+    seed: int = 0,
+    **settings: Any,
+) -> ParametricAudit:
+    """Run the arms, the specificity audit, similarity, PKS and the stress tests that the data allows.
+
+    Every example is used, with its first `top_k` passages. Adapters are trained as by `parameterize`,
+    with `preset` and the other keywords, unless you give a `bank`. `hypernetwork_steps=0` leaves out
+    DyP-RAG. `transfer` has other tasks by name, of which the examples about the bank's passages are
+    used. With `out`, the audit resumes, and leaves report.html and summary.json there.
+    """
+    check_counts(top_k=top_k)
+    check_counts(minimum=0, hypernetwork_steps=hypernetwork_steps)
+    check_choice("merge rule", merge, MERGE_RULES)
+    tests = [stress] if isinstance(stress, str) else list(stress)
+    for name in tests:
+        check_choice("stress test", name, STRESS_TESTS)
+    if bank is not None and (settings or preset != "cpu"):
+        raise WorkbenchError("Training settings do not apply when you give a bank.")
+    answerer, examples = Answerer(lm, max_new_tokens), with_passages(top_passages(data, top_k))
+    unrelated_donors(examples, np.random.default_rng(seed))  # Fails now, not after the training.
+    as_embedder(text_encoder)
+    if bank is not None:
+        lm.check_adapters(bank.of(examples.passages))
+    tasks = {name: top_passages(task, top_k) for name, task in (transfer or {}).items()}
+    study = _Study(
+        examples,
+        bank_settings(preset, seed, settings),
+        bank,
+        tests,
+        tasks,
+        hypernetwork_steps,
+        merge,
+        judge,
+        full_name(text_encoder),
+    )
+    options = {**study.options(), "max_new_tokens": max_new_tokens, "top_k": top_k}
+    identity = {
+        "options": options,
+        "model": lm.provenance(),
+        "data": [own.fingerprint for own in (examples, *tasks.values())],
+    }
+    with (
+        TemporaryDirectory(prefix="workbench-") as scratch,
+        writing(scratch if out is None else out, "parametric", identity) as folder,
+    ):
+        result = None
+        if folder.complete:
+            with suppress(DamagedFileError):
+                result = load_parametric(folder.path)
+        if result is None:
+            result = study.run(replace(answerer, folder=folder.path), folder.path, options)
+            store_parametric(result, folder)
+        if out is not None and not (folder.path / "report.html").exists():
+            result.report(folder.path / "report.html")
+    return result
+
+
+def top_passages(data: Iterable[Example], top_k: int) -> Dataset:
+    return as_dataset(data).map(lambda example: replace(example, passages=example.passages[:top_k]))
+
+
+@dataclass(frozen=True)
+class _Study:
+    examples: Dataset
+    settings: BankSettings
+    given: Bank | None
+    tests: list[str]
+    tasks: dict[str, Dataset]
+    hypernetwork_steps: int
+    merge: str
+    judge: Judge | None
+    text_encoder: str
+
+    def options(self) -> dict[str, Any]:
+        judge: Any = self.judge
+        return {
+            "bank": asdict(self.settings)
+            if self.given is None
+            else fingerprint([[key, own.key, own.weight] for key, own in self.given.items()]),
+            "seed": self.settings.seed,
+            "stress": self.tests,
+            "transfer": list(self.tasks),
+            "hypernetwork_steps": self.hypernetwork_steps,
+            "merge": self.merge,
+            "judge": judge.provenance()
+            if isinstance(judge, LanguageModel)
+            else judge and getattr(judge, "__qualname__", type(judge).__name__),
+            "text_encoder": self.text_encoder,
+        }
+
+    def run(self, answerer: Answerer, folder: Path, options: dict[str, Any]) -> ParametricAudit:
+        lm, examples, seed = answerer.lm, self.examples, self.settings.seed
+        bank = self._bank(lm, examples.passages, folder)
+        dynamic, dynamic_cosine, network_bytes = self._dynamic(lm, bank, folder)
+        note(f"Answering {len(examples)} questions under each arm, and under other adapters.")
+        conditions = arm_conditions(examples, bank, dynamic, self.merge)
+        arms = run_arms(answerer, examples, conditions, self.judge)
+        specificity = run_specificity(answerer, examples, bank, seed)
+        note("Measuring PKS and similarity, and running the stress tests.")
+        scores = pks(lm, conditions["p_rag"], groups=examples.groups)
+        stress, skipped = self._stress(answerer, bank, folder)
+        noise = stress["noise"].predictions if "noise" in stress else None
+        questions = [example.question for example in examples]
+        pairs = [checked_pairs(examples.passages, questions)[1]] if self.given is None else []
+        return ParametricAudit(
+            arms=arms,
+            specificity=specificity,
+            similarity=adapter_similarity(bank, text_encoder=self.text_encoder),
+            pks=scores,
+            stress=stress,
+            costs=_costs(bank, network_bytes, latency(answerer, conditions)),
+            findings=findings_table(arms.predictions, noise, scores, dynamic_cosine),
+            setup={
+                "model": lm.name,
+                "data": examples.name,
+                "data_notes": [*examples.notes, *pairs, *skipped],
+                "examples": len(examples),
+                "groups": len(set(examples.groups)),
+                "passages": len(bank),
+                "options": options,
+                "libraries": library_versions(),
+            },
+        )
+
+    def _bank(self, lm: LanguageModel, passages: Iterable[Any], folder: Path) -> Bank:
+        passages = list({passage.id: passage for passage in passages}.values())
+        if self.given is not None:
+            return Bank(self.given.of(passages), passages, self.given.training)
+        questions = [
+            example.question for data in (self.examples, *self.tasks.values()) for example in data
+        ]
+        return train_bank(lm, passages, questions, self.settings, folder / "bank")
+
+    def _dynamic(
+        self, lm: LanguageModel, bank: Bank, folder: Path
+    ) -> tuple[Bank | None, float | None, int]:
+        """Two hypernetworks, each trained on half of the articles, make the other half's adapters."""
+        if not self.hypernetwork_steps:
+            return None, None, 0
+        note("Training the hypernetwork, once on each half of the articles.")
+        passages = list(bank.passages.values())
+        names = np.random.default_rng(self.settings.seed).permutation(sorted(articles(passages)))
+        halves = [
+            [own for own in passages if articles([own]) <= set(names[side::2])] for side in range(2)
+        ]
+        banks, cosines = [], []
+        for side in range(2):
+            judged = {passage.text for passage in halves[1 - side]}
+            network = train_hypernetwork(
+                lm,
+                bank,
+                passages=[passage for passage in halves[side] if passage.text not in judged],
+                steps=self.hypernetwork_steps,
+                merge=self.merge,
+                max_passage_tokens=self.settings.max_passage_tokens,
+                seed=self.settings.seed,
+                out=folder / f"hypernetwork-{side}",
+            )
+            banks.append(network.adapters(halves[1 - side]))
+            if len(banks[-1]) > 1:
+                cosines.append(adapter_similarity(banks[-1], text_encoder=None).table["mean"][0])
+        return (
+            Bank((adapter for own in banks for adapter in own.values()), passages),
+            float(np.mean(cosines)) if cosines else None,
+            network.bytes,
+        )
+
+    def _stress(
+        self, answerer: Answerer, bank: Bank, folder: Path
+    ) -> tuple[dict[str, TableResult], list[str]]:
+        results, skipped = {}, []
+        if "noise" in self.tests:
+            results["noise"] = run_noise(answerer, self.examples, bank, self.settings.seed)
+        contradicted = self.examples.filter(lambda example: example.counterfactual is not None)
+        edited = [
+            passage
+            for example in contradicted
+            if example.counterfactual
+            for passage in example.counterfactual.passages
+        ]
+        if "conflict" in self.tests and edited:
+            if self.given is None or all(passage.id in self.given for passage in edited):
+                results["conflict"] = run_conflict(
+                    answerer, contradicted, self._bank(answerer.lm, edited, folder)
+                )
+            else:
+                skipped.append(
+                    "The conflict test was skipped, as the bank lacks the counterfactual passages."
+                )
+        covered = {}
+        for name, task in self.tasks.items() if "transfer" in self.tests else ():
+            usable = task.filter(
+                lambda example: (
+                    bool(example.passages) and all(own.id in bank for own in example.passages)
+                )
+            )
+            try:
+                covered[name] = with_passages(
+                    usable.sample(len(self.examples), seed=self.settings.seed)
+                )
+            except WorkbenchError:
+                skipped.append(
+                    f"Transfer to {name} was skipped: only {len(usable)} of its examples are about the bank's passages."
+                )
+        if covered:
+            results["transfer"] = run_transfer(answerer, covered, bank)
+        return results, skipped
+
+
+def _costs(bank: Bank, network_bytes: int, seconds: Mapping[str, float]) -> pd.DataFrame:
+    """DyP-RAG keeps the text, from which it makes adapters, and one network for all passages."""
+    text = float(np.mean([len(passage.text.encode()) for passage in bank.passages.values()]))
+    adapter = bank.bytes_per_adapter()
+    stored = {
+        "vanilla": 0,
+        "t_rag": text,
+        "p_rag": adapter,
+        "pt_rag": adapter + text,
+        "dyp_rag": text,
+        "dypt_rag": text,
+    }
+    training = np.nan if bank.training is None else bank.training["seconds"].mean()
+    return pd.DataFrame(
+        {
+            "arm": arm,
+            "bytes_per_passage": round(stored[arm]),
+            "shared_bytes": network_bytes if arm.startswith("dyp") else 0,
+            "training_seconds_per_passage": training if arm.startswith("p") else 0.0,
+            "seconds_per_question": own,
+        }
+        for arm, own in seconds.items()
+    )

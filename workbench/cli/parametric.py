@@ -1,0 +1,104 @@
+"""`workbench parametric`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from workbench.cli import options as shared
+from workbench.errors import WorkbenchError
+
+_DEMO_TASKS = {"claims": "demo-claims", "slots": "demo-slots", "two hops": "demo-2hop"}
+
+
+def parametric(
+    data: shared.Data = "demo",
+    *,
+    out: shared.Out,
+    model: Annotated[
+        str, Option(help="A Hugging Face name or a folder.")
+    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    limit: Annotated[
+        int, Option(help="Use about this many questions, drawn by group. 0 uses all.")
+    ] = 32,
+    top_k: Annotated[int, Option(help="Passages for each question.")] = 3,
+    retrieve: Annotated[
+        bool, Option("--retrieve", help="Find passages by BM25 among all of the file's.")
+    ] = False,
+    pool: Annotated[
+        Path | None, Option(help="Find passages by BM25 in this file of passages.")
+    ] = None,
+    augment: Annotated[
+        str, Option(help="file, none, or the name of a chat model that writes it.")
+    ] = "file",
+    adapters: Annotated[
+        Path | None, Option(help="Use this bank or tree of PEFT folders instead of training.")
+    ] = None,
+    hypernetwork_steps: Annotated[int, Option(help="0 leaves out DyP-RAG.")] = 12,
+    merge: Annotated[str, Option(help="DyP-RAG's rule: sum or average_factors.")] = "sum",
+    stress: Annotated[
+        str, Option(help="Tests separated by commas, or none.")
+    ] = "noise,conflict,transfer",
+    transfer: Annotated[
+        list[str] | None, Option(metavar="NAME=DATA", help="Another task about the same passages.")
+    ] = None,
+    judge: Annotated[str | None, Option(help="A chat model that also judges each answer.")] = None,
+    preset: Annotated[str, Option(help="cpu or paper.")] = "cpu",
+    overrides: shared.Overrides = None,
+    columns: shared.Columns = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    prompt: shared.Prompt = "auto",
+) -> None:
+    """Train an adapter for each passage, compare it with text, audit it, and write a report."""
+    import workbench as wb
+
+    whole = examples = wb.load_data(data, columns=shared.pairs(columns, "--column") or None)
+    named = shared.pairs(transfer, "--transfer") or (_DEMO_TASKS if data == "demo" else {})
+    tasks = {name: wb.load_data(source) for name, source in named.items()}
+    settings = shared.parse_overrides(overrides)
+    if limit:
+        examples = examples.sample_groups(limit, seed=seed)
+    if retrieve or pool:
+        examples = wb.retrieve_passages(
+            examples, pool=wb.load_passages(pool) if pool else whole.passages, k=top_k
+        )
+    if adapters and augment != "file":
+        raise WorkbenchError("--augment does not apply with --adapters, as nothing is trained.")
+
+    from workbench.analysis.adapters.study import top_passages
+    from workbench.parametric.training import bank_settings
+    from workbench.store.manifest import MANIFEST
+
+    bank_settings(
+        preset, seed, {name: value for name, value in settings.items() if name != "text_encoder"}
+    )
+    lm = wb.load_model(model, device=device, dtype=dtype, prompt=prompt)
+
+    def other_model(name: str) -> "wb.LanguageModel":
+        return lm if name == model else wb.load_model(name, device=device, dtype=dtype)
+
+    if augment != "file":
+        examples = wb.adapters.augment(
+            top_passages(examples, top_k), None if augment == "none" else other_model(augment)
+        )
+    result = wb.audit_parametric(
+        lm,
+        examples,
+        out=out,
+        bank=wb.load_adapters(adapters, passages=None if (adapters / MANIFEST).exists() else whole)
+        if adapters
+        else None,
+        top_k=top_k,
+        hypernetwork_steps=hypernetwork_steps,
+        merge=merge,
+        stress=[] if stress == "none" else [name.strip() for name in stress.split(",")],
+        transfer=tasks,
+        judge=other_model(judge) if judge else None,
+        preset=preset,
+        seed=seed,
+        **settings,
+    )
+    print(result)
+    print(f"\nReport: {out / 'report.html'}")

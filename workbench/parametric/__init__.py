@@ -1,0 +1,1 @@
+"""The adapter channel: augmentation, bank training and the hypernetwork."""

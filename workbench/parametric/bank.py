@@ -1,0 +1,81 @@
+"""A bank: adapters by id, read lazily, with the passages that they were made from if known."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from workbench.data.records import Passage
+from workbench.display import card_html, format_bytes
+from workbench.errors import UnknownKeyError, preview, unknown_name
+from workbench.files import PathLike
+from workbench.lm.adapters import Adapter
+from workbench.parametric.peft_folders import write_peft
+
+
+class Bank(Mapping[str, Adapter]):
+    """`training` has each adapter's steps, first and last loss and seconds, if it was trained here."""
+
+    def __init__(
+        self,
+        adapters: Iterable[Adapter],
+        passages: Iterable[Passage] = (),
+        training: pd.DataFrame | None = None,
+    ) -> None:
+        self._adapters = {adapter.id: adapter for adapter in adapters}
+        self.passages = {
+            passage.id: passage for passage in passages if passage.id in self._adapters
+        }
+        self.training = training
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self._adapters)
+
+    def __getitem__(self, key: str) -> Adapter:
+        if key not in self._adapters:
+            raise UnknownKeyError(str(unknown_name("adapter", key, self._adapters)))
+        return self._adapters[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._adapters
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._adapters)
+
+    def __len__(self) -> int:
+        return len(self._adapters)
+
+    def of(self, passages: Iterable[Passage]) -> tuple[Adapter, ...]:
+        """The adapters of these passages, for a row."""
+        passages = list(passages)
+        if missing := [passage.id for passage in passages if passage.id not in self]:
+            raise UnknownKeyError(
+                f"The bank has no adapter for the passages {preview(missing)}. Train them with wb.parameterize, "
+                "or tie PEFT folders to passages with wb.load_adapters(folder, passages=data)."
+            )
+        return tuple(self[passage.id] for passage in passages)
+
+    def export(self, key: str, folder: PathLike) -> Path:
+        """Write one adapter as a new PEFT folder."""
+        return write_peft(self[key], folder)
+
+    def bytes_per_adapter(self) -> int:
+        return sum(
+            update.a.nbytes + update.b.nbytes
+            for update in next(iter(self.values())).factors().values()
+        )
+
+    def __repr__(self) -> str:
+        return f"Bank of {len(self):,} adapters, {format_bytes(self.bytes_per_adapter())} each"
+
+    def _repr_html_(self) -> str:
+        shown = pd.DataFrame({"id": self.ids[:5]})
+        if self.passages:
+            shown["passage"] = [
+                self.passages[key].text[:100] if key in self.passages else "" for key in shown["id"]
+            ]
+        return card_html(
+            repr(self),
+            tables=[shown if self.training is None else shown.join(self.training, on="id")],
+        )

@@ -1,0 +1,171 @@
+"""Banks on disk: our own shards of stacked factors, or a tree of PEFT folders."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from workbench.data.dataset import Dataset
+from workbench.data.records import Passage
+from workbench.data.stored import passage_from_record
+from workbench.errors import WorkbenchError, preview
+from workbench.files import PathLike
+from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.lm.adapters import Adapter, Base, Factors, LowRank
+from workbench.parametric.bank import Bank
+from workbench.parametric.peft_folders import CONFIG, read_peft
+from workbench.store.contents import open_arrays, read_notes, write_arrays
+from workbench.store.manifest import MANIFEST, read_manifest
+
+_PRAG_FOLDER = re.compile(r"(?:.*/)?data_(\d+)/passage_(\d+)")
+
+
+def write_shard(
+    folder: Path,
+    passages: Sequence[Passage],
+    factors: Sequence[Factors],
+    training: Sequence[dict[str, float]],
+) -> Path:
+    arrays = {
+        f"{module}.{side}": np.stack(
+            [getattr(own[module], side).detach().cpu().numpy() for own in factors]
+        )
+        for module in factors[0]
+        for side in "ab"
+    }
+    entries = [
+        {
+            "passage": asdict(passage),
+            "key": tensor_fingerprint(
+                {
+                    f"{module}.{side}{update.scale}": getattr(update, side)
+                    for module, update in own.items()
+                    for side in "ab"
+                }
+            ),
+            "training": record,
+        }
+        for passage, own, record in zip(passages, factors, training, strict=True)
+    ]
+    path = folder / "shards" / f"{fingerprint([passage.id for passage in passages])}.safetensors"
+    write_arrays(
+        path,
+        arrays,
+        {
+            "scales": {module: update.scale for module, update in factors[0].items()},
+            "entries": entries,
+        },
+    )
+    return path
+
+
+def open_shards(
+    paths: Iterable[Path], base: Base, *, order: Sequence[str] | None = None, keep_alive: Any = None
+) -> Bank:
+    adapters, passages, training = {}, [], {}
+    for path in paths:
+        notes = read_notes(path)
+        for line, entry in enumerate(notes["entries"]):
+            passages.append(passage := passage_from_record(entry["passage"]))
+            read = partial(_read_line, path.absolute(), line, notes["scales"], keep_alive)
+            adapters[passage.id] = Adapter(passage.id, entry["key"], read, base)
+            training[passage.id] = entry["training"]
+    ids = list(adapters if order is None else order)
+    if missing := [key for key in ids if key not in adapters]:
+        raise WorkbenchError(
+            f"The bank has lost the shards of {preview(missing)}. Repeat the wb.parameterize call that made them."
+        )
+    return Bank(
+        [adapters[key] for key in ids],
+        passages,
+        pd.DataFrame([training[key] for key in ids], index=pd.Index(ids, name="id")),
+    )
+
+
+def shard_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob("shards/*.safetensors"))
+
+
+def _read_line(
+    path: Path,
+    line: int,
+    scales: dict[str, float],
+    _keep_alive: Any,
+    modules: Collection[str] | None,
+) -> dict[str, LowRank]:
+    with open_arrays(path) as shard:
+        return {
+            module: LowRank(
+                *(torch.tensor(shard.get_slice(f"{module}.{side}")[line]) for side in "ab"), scale
+            )
+            for module, scale in scales.items()
+            if modules is None or module in modules
+        }
+
+
+def load_adapters(
+    folder: PathLike,
+    *,
+    passages: Dataset | Mapping[str, Passage] | None = None,
+    check_base: bool = True,
+) -> Bank:
+    """Open a bank from `parameterize`, or any folder tree of PEFT LoRA adapters.
+
+    A PEFT adapter's id is its folder's path in the tree. `passages` ties such adapters to passages,
+    whose ids they then take: a dict by adapter id, or a data set for folders that are named after
+    its passages' ids or laid out as P-RAG's data_N/passage_M. `check_base=False` lets PEFT adapters
+    run on a model whose name differs from the one that they record.
+    """
+    root = Path(folder).expanduser().resolve()
+    if (root / MANIFEST).is_file() and (root / "shards").is_dir():
+        if passages is not None:
+            raise WorkbenchError(f"{root} already knows its passages, so passages= does not apply.")
+        manifest = read_manifest(root, "bank")
+        return open_shards(shard_paths(root), Base(**manifest["base"]), order=manifest["ids"])
+    folders = sorted((config.parent for config in root.rglob(CONFIG)), key=_natural_order)
+    if not folders:
+        problem = f"no {CONFIG} and no stored bank" if root.is_dir() else "no such folder"
+        raise WorkbenchError(f"There are no adapters at {root}: {problem}.")
+    names = [root.name if own == root else own.relative_to(root).as_posix() for own in folders]
+    adapters = [
+        read_peft(own, name, check_base=check_base)
+        for own, name in zip(folders, names, strict=True)
+    ]
+    if passages is None:
+        return Bank(adapters)
+    by_name = passages if isinstance(passages, Mapping) else _passages_by_folder(names, passages)
+    if untied := [name for name in names if name not in by_name]:
+        raise WorkbenchError(f"No passage was found for the adapters {preview(untied)}.")
+    tied: dict[str, Adapter] = {}
+    for adapter in adapters:
+        # P-RAG trains a passage again for each question that retrieves it. The first is kept.
+        tied.setdefault(by_name[adapter.id].id, replace(adapter, id=by_name[adapter.id].id))
+    return Bank(tied.values(), by_name.values())
+
+
+def _passages_by_folder(names: Sequence[str], data: Dataset) -> dict[str, Passage]:
+    found = {passage.id: passage for passage in data.passages}
+    places: dict[tuple[int, int], str] = {}
+    for name in names:
+        if match := _PRAG_FOLDER.fullmatch(name):
+            example, passage = place = int(match[1]), int(match[2])
+            if places.setdefault(place, name) != name:
+                raise WorkbenchError(
+                    f"{places[place]} and {name} belong to different data files. Open one of their folders."
+                )
+            if example < len(data) and passage < len(data[example].passages):
+                found[name] = data[example].passages[passage]
+    return found
+
+
+def _natural_order(path: Path) -> list[Any]:
+    return [
+        int(part) if place % 2 else part
+        for place, part in enumerate(re.split(r"(\d+)", path.as_posix()))
+    ]

@@ -1,0 +1,219 @@
+"""Train the hypernetwork to imitate a bank: LM loss + 0.01 KL to its outputs + 100 MSE to its factors."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, kl_div
+
+from workbench.data.records import Passage
+from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
+from workbench.files import PathLike
+from workbench.fingerprint import fingerprint
+from workbench.lm.adapters import Adapter
+from workbench.lm.batching import plan_batches
+from workbench.lm.model import LanguageModel, check_lm
+from workbench.lm.prompts import Encoded
+from workbench.parametric.bank import Bank
+from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, passage_states
+from workbench.parametric.losses import all_token_logits, training_budget
+from workbench.parametric.merging import MERGE_RULES
+from workbench.parametric.samples import schedule, training_rows
+from workbench.parametric.training import with_factors
+from workbench.progress import progress_bar
+from workbench.store.contents import (
+    DamagedFileError,
+    read_arrays,
+    read_table,
+    write_arrays,
+    write_table,
+)
+from workbench.store.manifest import writing
+
+KL_WEIGHT = 0.01
+MSE_WEIGHT = 100.0
+_WARMUP_RATE = 3e-3
+
+
+def train_hypernetwork(
+    lm: LanguageModel,
+    bank: Bank,
+    *,
+    passages: Iterable[Passage] | None = None,
+    steps: int = 12,
+    warmup_steps: int = 150,
+    batch_size: int = 4,
+    learning_rate: float = 1e-4,
+    merge: str = "sum",
+    max_passage_tokens: int = 256,
+    seed: int = 0,
+    out: PathLike | None = None,
+) -> Hypernetwork:
+    """Train DyP-RAG's hypernetwork on the adapters of `passages`, by default the whole bank.
+
+    `warmup_steps` fit the factors alone, which needs no language model; then `steps` use all three
+    losses. With merge="average_factors" updates are not scaled by alpha/r, as upstream.
+    With `out`, a finished hypernetwork is kept, and the same call reopens it.
+    """
+    check_lm(lm)
+    check_choice("merge rule", merge, MERGE_RULES)
+    check_counts(minimum=0, steps=steps, warmup_steps=warmup_steps, seed=seed)
+    check_counts(batch_size=batch_size, max_passage_tokens=max_passage_tokens)
+    check_rates(0, learning_rate=learning_rate)
+    chosen = [
+        bank.passages.get(passage.id, passage)
+        for passage in (bank.passages.values() if passages is None else passages)
+    ]
+    if not chosen:
+        raise WorkbenchError(
+            "The hypernetwork learns from passages' texts: open the bank with passages=."
+        )
+    teachers = bank.of(chosen)
+    lm.check_adapters(teachers)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = FactorNetwork(
+            teachers[0].factors(), lm.width, None if merge == "sum" else 1.0
+        ).to(lm.device)
+    result = Hypernetwork(lm, network, chosen, max_passage_tokens)
+    settings = {
+        "steps": steps,
+        "warmup_steps": warmup_steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    if out is None:
+        _fit(result, chosen, teachers, **settings)  # type: ignore[arg-type]
+        return result
+    identity = {
+        "settings": {**settings, "merge": merge, "max_passage_tokens": max_passage_tokens},
+        "model": lm.provenance(),
+        "bank": fingerprint(
+            [
+                [repr(passage), adapter.key]
+                for passage, adapter in zip(chosen, teachers, strict=True)
+            ]
+        ),
+    }
+    with writing(out, "hypernetwork", identity) as folder:
+        weights, history = folder.path / "weights.safetensors", folder.path / "history.parquet"
+        with suppress(DamagedFileError):
+            result.history = read_table(history)
+            network.load_state_dict(
+                {name: torch.tensor(array) for name, array in read_arrays(weights).items()}
+            )
+            return result
+        _fit(result, chosen, teachers, **settings)  # type: ignore[arg-type]
+        write_table(history, result.history)
+        write_arrays(
+            weights, {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+        )
+        folder.update(complete=True)
+    return result
+
+
+@torch.enable_grad()
+def _fit(
+    result: Hypernetwork,
+    passages: Sequence[Passage],
+    teachers: Sequence[Adapter],
+    *,
+    steps: int,
+    warmup_steps: int,
+    batch_size: int,
+    learning_rate: float,
+    seed: int,
+) -> None:
+    lm, network = result.lm, result.network
+    states = passage_states(lm, passages, result.max_tokens)
+    rng, records = np.random.default_rng(seed), []
+    with progress_bar(warmup_steps + steps, "Training the hypernetwork", "step") as bar:
+        for joint, count, rate in (
+            (False, warmup_steps, _WARMUP_RATE),
+            (True, steps, learning_rate),
+        ):
+            optimizer = torch.optim.AdamW(network.parameters(), lr=rate)
+            for _ in range(count):
+                chosen = rng.permutation(len(passages))[:batch_size].tolist()
+                optimizer.zero_grad()
+                mse = factor_error(network, states[chosen], [teachers[index] for index in chosen])
+                (MSE_WEIGHT * mse).backward()
+                record = {
+                    "step": len(records) + 1,
+                    "mse": mse.item(),
+                    "lm_loss": np.nan,
+                    "kl": np.nan,
+                }
+                if joint:
+                    rows = [
+                        schedule(
+                            training_rows(passages[index], result.max_tokens), 1, len(records)
+                        )[0]
+                        for index in chosen
+                    ]
+                    taught = [
+                        replace(row, adapters=(teachers[index],))
+                        for row, index in zip(rows, chosen, strict=True)
+                    ]
+                    record |= output_losses(
+                        lm, network, states[chosen], [lm.prompter.encode(row) for row in taught]
+                    )
+                optimizer.step()
+                records.append(record)
+                bar.update()
+    network.zero_grad()
+    if not all(weight.isfinite().all() for weight in network.parameters()):
+        raise WorkbenchError(
+            "The hypernetwork's weights became NaN or infinite. Lower learning_rate."
+        )
+    result.history = pd.DataFrame(records)
+
+
+def factor_error(network: FactorNetwork, states: Tensor, teachers: Sequence[Adapter]) -> Tensor:
+    """The mean squared error over every entry of every factor."""
+    factors = [adapter.factors() for adapter in teachers]
+    if any(
+        {module: (own.a.shape, own.b.shape) for module, own in each.items()} != network.shapes
+        for each in factors
+    ):
+        raise WorkbenchError("The hypernetwork needs adapters of one rank on the same modules.")
+    errors = [
+        (made - wanted.to(made)).square()
+        for made, wanted in zip(network(states), network.as_outputs(factors), strict=True)
+    ]
+    return torch.stack([error.sum() for error in errors]).sum() / sum(
+        error.numel() for error in errors
+    )
+
+
+def output_losses(
+    lm: LanguageModel, network: FactorNetwork, states: Tensor, items: Sequence[Encoded]
+) -> dict[str, float]:
+    """Add the gradients of the LM loss and the KL term. The items carry the bank's adapters."""
+    totals = {"lm_loss": 0.0, "kl": 0.0}
+    for places in plan_batches(items, training_budget(lm)):
+        with torch.no_grad():
+            teacher = all_token_logits(lm, [items[place] for place in places])[0].log_softmax(dim=1)
+        made = network.as_factors(network(states[places]))
+        logits, targets, by_row = all_token_logits(
+            lm,
+            [
+                with_factors(items[place], str(place), own)
+                for place, own in zip(places, made, strict=True)
+            ],
+        )
+        divergence = kl_div(
+            logits.log_softmax(dim=1), teacher, log_target=True, reduction="none"
+        ).sum(dim=1)
+        lm_loss, kl = (
+            (by_row @ values).sum() / len(items)
+            for values in (cross_entropy(logits, targets, reduction="none"), divergence)
+        )
+        (lm_loss + KL_WEIGHT * kl).backward()
+        totals = {"lm_loss": totals["lm_loss"] + lm_loss.item(), "kl": totals["kl"] + kl.item()}
+    return totals

@@ -1,0 +1,185 @@
+"""DyP-RAG's hypernetwork: a passage's adapter from its hidden state, with no training per passage."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from workbench.data.records import Passage
+from workbench.display import card_html, format_bytes
+from workbench.errors import WorkbenchError, preview
+from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.lm.adapters import Adapter, Base, Factors, LowRank
+from workbench.lm.model import LanguageModel
+from workbench.lm.reading import read_all
+from workbench.lm.rows import Row
+from workbench.lm.runner import encode_rows
+from workbench.parametric.bank import Bank
+
+_HIDDEN_WIDTH = 32
+
+
+def layer_and_projection(module: str) -> tuple[int, str]:
+    """(3, "mlp.up_proj") for "model.layers.3.mlp.up_proj"; layer -1 for a module outside the blocks."""
+    parts = module.split(".")
+    place = next((place for place, part in enumerate(parts) if part.isdigit()), None)
+    return (-1, module) if place is None else (int(parts[place]), ".".join(parts[place + 1 :]))
+
+
+@torch.no_grad()
+def passage_states(
+    lm: LanguageModel, passages: Sequence[Passage], max_tokens: int
+) -> Float[Tensor, "passage width"]:
+    """The final hidden state of each passage's last token, scaled to length 1."""
+    rows = [
+        Row(
+            id=passage.id,
+            question="",
+            evidence=passage.text,
+            evidence_limit=max_tokens,
+            verbatim=True,
+        )
+        for passage in passages
+    ]
+    site = lm.sites[-1]
+    residuals = torch.cat(
+        read_all(lm, encode_rows(lm, rows), [site], ["last_prompt"], mean=True)[site, "last_prompt"]
+    )
+    return nn.functional.normalize(lm.final_norm(residuals).float(), dim=1).to(lm.device)
+
+
+class FactorNetwork(nn.Module):
+    """For each projection and factor, two bias-free layers over the state and the layer's index."""
+
+    def __init__(self, example: Factors, width: int, scale: float | None) -> None:
+        super().__init__()
+        self.shapes = {
+            module: (update.a.shape, update.b.shape) for module, update in example.items()
+        }
+        self.scales = {
+            module: update.scale if scale is None else scale for module, update in example.items()
+        }
+        self.groups: dict[str, list[str]] = {}
+        for module in sorted(example, key=layer_and_projection):
+            self.groups.setdefault(layer_and_projection(module)[1], []).append(module)
+        self.depth = 1 + max(layer_and_projection(module)[0] for module in example)
+        self.heads = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(width + 1, _HIDDEN_WIDTH, bias=False),
+                nn.ReLU(),
+                nn.Linear(_HIDDEN_WIDTH, shape.numel(), bias=False),
+            )
+            for modules in self.groups.values()
+            for shape in self.shapes[modules[0]]
+        )
+
+    def forward(self, states: Float[Tensor, "passage width"]) -> list[Tensor]:
+        """[passage, layer, values] for each head."""
+        outputs = []
+        for number, modules in enumerate(self.groups.values()):
+            layers = torch.tensor(
+                [layer_and_projection(module)[0] / self.depth for module in modules]
+            ).to(states)
+            inputs = torch.cat(
+                [
+                    states[:, None].expand(-1, len(modules), -1),
+                    layers.expand(len(states), -1)[..., None],
+                ],
+                dim=2,
+            )
+            outputs += [self.heads[2 * number + side](inputs) for side in range(2)]
+        return outputs
+
+    def as_outputs(self, factors: Sequence[Factors]) -> list[Tensor]:
+        """Factors in the form that `forward` gives."""
+        return [
+            torch.stack(
+                [
+                    torch.stack([getattr(own[module], side).flatten() for module in modules])
+                    for own in factors
+                ]
+            )
+            for modules in self.groups.values()
+            for side in "ab"
+        ]
+
+    def as_factors(self, outputs: Sequence[Tensor]) -> list[dict[str, LowRank]]:
+        factors: list[dict[str, LowRank]] = [{} for _ in outputs[0]]
+        for modules, all_a, all_b in zip(
+            self.groups.values(), outputs[::2], outputs[1::2], strict=True
+        ):
+            for own, layers_a, layers_b in zip(factors, all_a, all_b, strict=True):
+                for module, a, b in zip(modules, layers_a, layers_b, strict=True):
+                    own[module] = LowRank(
+                        a.view(self.shapes[module][0]),
+                        b.view(self.shapes[module][1]),
+                        self.scales[module],
+                    )
+        return factors
+
+
+class Hypernetwork:
+    """Made by `train_hypernetwork`. `history` has its three losses by step."""
+
+    def __init__(
+        self,
+        lm: LanguageModel,
+        network: FactorNetwork,
+        trained_on: Iterable[Passage],
+        max_tokens: int,
+    ) -> None:
+        self.lm = lm
+        self.network = network
+        self.max_tokens = max_tokens
+        self.history = pd.DataFrame()
+        self._seen = {passage.text for passage in trained_on}
+
+    @property
+    def bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.network.parameters())
+
+    def adapters(self, passages: Iterable[Passage]) -> Bank:
+        """A bank for passages that it was not trained on. Factors are computed when used."""
+        passages = list(passages)
+        if seen := [passage.id for passage in passages if passage.text in self._seen]:
+            raise WorkbenchError(
+                f"The hypernetwork was trained on {preview(seen)}, and is only judged on other passages."
+            )
+        if not passages:
+            raise WorkbenchError("There are no passages to make adapters for.")
+        states = passage_states(self.lm, passages, self.max_tokens)
+        weights = [tensor_fingerprint(self.network.state_dict()), self.network.scales]
+        base = Base(self.lm.name, self.lm.checkpoint_id())
+        return Bank(
+            (
+                Adapter(
+                    passage.id,
+                    fingerprint([weights, tensor_fingerprint({"": state})]),
+                    partial(self._generate, state),
+                    base,
+                )
+                for passage, state in zip(passages, states, strict=True)
+            ),
+            passages,
+        )
+
+    @torch.no_grad()
+    def _generate(self, state: Tensor, modules: Collection[str] | None) -> dict[str, Any]:
+        (factors,) = self.network.as_factors([output.cpu() for output in self.network(state[None])])
+        return {
+            module: update
+            for module, update in factors.items()
+            if modules is None or module in modules
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Hypernetwork of {format_bytes(self.bytes)}, trained on {len(self._seen):,} passages"
+        )
+
+    def _repr_html_(self) -> str:
+        return card_html(repr(self), tables=[self.history.tail()])

@@ -1,0 +1,90 @@
+"""New adapters from old ones."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import torch
+
+from workbench.errors import WorkbenchError, check_choice
+from workbench.fingerprint import fingerprint
+from workbench.lm.adapters import Adapter, LowRank, joined
+
+MERGE_RULES = ("sum", "average_factors")
+
+
+def merge(
+    adapters: Iterable[Adapter], *, weights: Sequence[float] | None = None, rule: str = "sum"
+) -> Adapter:
+    """Several adapters as one.
+
+    "sum" adds the scaled updates exactly, as P-RAG does and as a row does with its adapters.
+    "average_factors" is DyP-RAG's rule: A and B are averaged apart, and alpha/r is not applied.
+    """
+    check_choice("merge rule", rule, MERGE_RULES)
+    parts = list(adapters)
+    if not parts:
+        raise WorkbenchError("There are no adapters to merge.")
+    if weights is not None:
+        if len(weights) != len(parts) or rule != "sum":
+            raise WorkbenchError("weights= needs the rule 'sum', and one weight for each adapter.")
+        parts = [adapter.scaled(weight) for adapter, weight in zip(parts, weights, strict=True)]
+    for field in ("name", "checkpoint"):
+        if len({getattr(adapter.base, field) for adapter in parts} - {""}) > 1:
+            raise WorkbenchError("These adapters were made for different base models.")
+
+    def read(modules: Collection[str] | None) -> dict[str, LowRank]:
+        by_module: dict[str, list[LowRank]] = {}
+        for adapter in parts:
+            for module, update in adapter.factors(modules).items():
+                by_module.setdefault(module, []).append(update)
+        return {
+            module: joined(own) if rule == "sum" else _averaged(own, len(parts))
+            for module, own in by_module.items()
+        }
+
+    key = fingerprint([rule, [(adapter.key, adapter.weight) for adapter in parts]])
+    name = "+".join(adapter.id for adapter in parts) if len(parts) <= 3 else f"{len(parts)} merged"
+    return Adapter(
+        name,
+        key,
+        read,
+        max((adapter.base for adapter in parts), key=lambda base: (base.checkpoint, base.name)),
+    )
+
+
+def _averaged(updates: Sequence[LowRank], count: int) -> LowRank:
+    if len(updates) < count or len({len(update.a) for update in updates}) > 1:
+        raise WorkbenchError(
+            "The rule 'average_factors' needs adapters of one rank on the same modules."
+        )
+    return LowRank(
+        *(torch.stack([getattr(update, side) for update in updates]).mean(dim=0) for side in "ab"),
+        1.0,
+    )
+
+
+def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
+    """Random factors whose update has, in every module, the rank and Frobenius norm of this one's."""
+
+    def read(modules: Collection[str] | None) -> dict[str, LowRank]:
+        factors = {}
+        for module, update in adapter.factors(modules).items():
+            generator = torch.Generator().manual_seed(
+                int(fingerprint([seed, adapter.id, module])[:15], 16)
+            )
+            drawn = LowRank(
+                *(torch.randn(side.shape, generator=generator).to(side) for side in update[:2]), 1.0
+            )
+            factors[module] = drawn._replace(scale=_norm(update) / _norm(drawn))
+        return factors
+
+    return Adapter(
+        f"random like {adapter.id}",
+        fingerprint(["random", seed, adapter.id, adapter.key, adapter.weight]),
+        read,
+        adapter.base,
+    )
+
+
+def _norm(update: LowRank) -> float:
+    a, b = update.a.double(), update.b.double()
+    return abs(update.scale) * float(((a @ a.T) * (b.T @ b)).sum().clamp(min=0).sqrt())
