@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example, Graph
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 
 
 def example(number, group="", node="", split="", question=""):
@@ -47,8 +47,33 @@ def test_fixed_splits_are_kept_and_missing_ones_come_out_of_train():
     assert (sizes(splits), splits.test.ids) == ([18, 2, 2], ["20", "21"])
 
 
-def test_a_lone_test_set_is_split_like_any_other():
-    assert sizes(with_splits(*["test"] * 20).split()) == [13, 2, 5]
+@pytest.mark.parametrize("names", [["test"] * 20, ["test", "validation"] * 10])
+def test_a_source_with_no_train_split_is_split_anew_with_a_warning(names):
+    with pytest.warns(WorkbenchWarning, match="none as train, so they are split anew"):
+        assert sizes(with_splits(*names).split()) == [13, 2, 5]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", [["", ""], ["train", "test"], []])
+def test_other_sources_are_split_without_a_warning(names):
+    assert sum(sizes(with_splits(*names).split())) == len(names)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(1, 3), (6, 6), (7, 9), (30, 30), (99, 30)])
+def test_sampling_groups_takes_them_whole_and_no_more_than_needed(size, expected):
+    # Half are linked by a name, and half only by their graph.
+    data = Dataset(example(n, **{"group" if n % 2 else "node": str(n % 10)}) for n in range(30))
+    chosen = [int(key) for key in data.sample_groups(size).ids]
+    assert len(chosen) == expected
+    assert chosen == [n for n in range(30) if n % 10 in chosen]
+
+
+def test_sampling_groups_is_seeded():
+    data = with_splits(*[""] * 50)
+    assert data.sample_groups(9).ids == data.sample_groups(9).ids
+    assert data.sample_groups(9).ids != data.sample_groups(9, seed=1).ids
+    with pytest.raises(WorkbenchError, match="size must be"):
+        data.sample_groups(0)
 
 
 def test_a_single_group_stays_in_train():

@@ -1,5 +1,6 @@
 """Seeded splits that keep related examples on one side."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
 
 SPLIT_NAMES = ("train", "validation", "test")
 
@@ -31,6 +32,18 @@ def linked_groups(examples: Sequence[Example]) -> list[int]:
     return [numbers.setdefault(components[index], len(numbers)) for index in range(len(examples))]
 
 
+def lasting_group_names(examples: Sequence[Example], groups: Sequence[int]) -> list[str]:
+    """A `group` for each example that keeps today's groups together when their graphs change."""
+    members: dict[int, list[Example]] = {}
+    for example, group in zip(examples, groups, strict=True):
+        members.setdefault(group, []).append(example)
+    names = {
+        group: min(filter(None, (member.group for member in held)), default=links(held[0])[0])
+        for group, held in members.items()
+    }
+    return [names[group] for group in groups]
+
+
 def assign_splits(
     examples: Sequence[Example], groups: Sequence[int], *, validation: float, test: float, seed: int
 ) -> list[str]:
@@ -45,7 +58,14 @@ def assign_splits(
         raise WorkbenchError(f"Some examples name their split and others do not: {missing}.")
     for name in fixed - {""}:
         check_choice("split", name, SPLIT_NAMES)
-    # A lone test file has nothing to train on, so it is split like any other file.
+    if fixed - {""} and "train" not in fixed:
+        warnings.warn(
+            f"The source marks its examples as {' and '.join(sorted(fixed))} but none as train, so "
+            "they are split anew and some will be trained on. Scores are not comparable with "
+            "published ones: load a folder that also has the train file.",
+            WorkbenchWarning,
+            stacklevel=3,
+        )
     names = [example.split if "train" in fixed else "train" for example in examples]
     sizes = Counter(group for group, name in zip(groups, names, strict=True) if name == "train")
     total = sizes.total()
