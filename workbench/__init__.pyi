@@ -4,6 +4,8 @@ from .analysis.adapters.pks import pks as pks
 from .analysis.adapters.similarity import adapter_similarity as adapter_similarity
 from .analysis.adapters.study import audit_parametric as audit_parametric
 from .analysis.capture import capture as capture
+from .analysis.channels import compare_channels as compare_channels
+from .analysis.compare import compare as compare
 from .analysis.geometry import geometry as geometry
 from .analysis.stored import load_audit as load_audit
 from .analysis.tokens.audit import audit as audit
@@ -18,7 +20,9 @@ from .data.records import Graph as Graph
 from .data.records import Passage as Passage
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
+from .graph.importing import import_g_retriever as import_g_retriever
 from .graph.outside import wrap as wrap
+from .graph.pyg import wrap_pyg as wrap_pyg
 from .graph.runs import load_run as load_run
 from .graph.runs import train as train
 from .lm.loading import load_model as load_model

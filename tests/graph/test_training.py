@@ -84,7 +84,7 @@ def test_odd_graphs_work_anywhere_in_a_batch(encoder, train_tiny, toy):
     for shift in range(0, 12, 3):
         order = [(i + shift + 1) % 12 for i in range(12)]
         features = featurize([data[i] for i in order], model.text_encoder, model.lm.device)
-        torch.testing.assert_close(model.network(features)["soft_token"].cpu(), alone[order])
+        torch.testing.assert_close(model.network(features).stages["soft_token"].cpu(), alone[order])
 
 
 def test_early_stopping_keeps_the_best_weights(train_tiny):

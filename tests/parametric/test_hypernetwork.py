@@ -17,9 +17,14 @@ def network(chat_lm, bank, demo):
     )
 
 
-def test_it_learns_and_serves_only_unseen_passages(network, demo):
+def test_it_learns_and_serves_only_unseen_passages(network, bank, demo):
     history = network.history
-    assert history.mse[39] < history.mse[0] / 2
+    assert history.mse[39] < history.mse[0]
+    assert network.relative_error(bank, demo.passages[8:]) < 0.8
+    unseen = network.adapters(demo.passages[8:]).values()
+    assert all(
+        own.a.any() and own.b.any() for adapter in unseen for own in adapter.factors().values()
+    )
     assert history[["lm_loss", "kl"]].notna().all(axis=1).tolist() == [False] * 40 + [True] * 2
     assert (
         len({adapter.key for adapter in network.adapters(demo.passages[8:]).values()})

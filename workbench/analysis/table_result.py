@@ -12,7 +12,14 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _ROWS_SHOWN = 40
-_DETAILS = ["p_groups", "outputs_changed", "nll_delta_low", "nll_delta_high", "evidence_cut"]
+_DETAILS = [
+    "p_groups",
+    "outputs_changed",
+    "nll_delta_low",
+    "nll_delta_high",
+    "evidence_cut",
+    "edges",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

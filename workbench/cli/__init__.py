@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from workbench.cli.audit import audit
+from workbench.cli.compare import compare
 from workbench.cli.lab import lab
 from workbench.cli.looking import geometry, inspect
 from workbench.cli.parametric import parametric
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (audit, parametric, inspect, geometry, lab):
+for command in (audit, parametric, compare, inspect, geometry, lab):
     app.command()(command)
 
 

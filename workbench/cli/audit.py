@@ -14,7 +14,9 @@ def audit(
     model: Annotated[
         str, Option(help="A Hugging Face name or a folder.")
     ] = "EleutherAI/pythia-70m",
-    method: Annotated[str, Option(help="g-retriever, constant or question-only.")] = "g-retriever",
+    method: Annotated[
+        str, Option(help="g-retriever, two-stage, age, constant or question-only.")
+    ] = "g-retriever",
     text: Annotated[bool, Option(help="Put the graph in the prompt as text, too.")] = True,
     interventions: Annotated[
         str, Option(help="quick, all, or names separated by commas.")

@@ -29,6 +29,20 @@ def without_padding(tokens: Float[Tensor, "slot width"]) -> Float[Tensor, "slot 
     return tokens[: int(used[-1]) + 1 if len(used) else 1]
 
 
+def joined_stages(parts: Sequence[Stages]) -> Stages:
+    return {
+        stage: pad_sequence(
+            [own for part in parts for own in part[stage].float().cpu()], batch_first=True
+        )
+        for stage in parts[0]
+    }
+
+
+def pooled(tokens: Iterable[Tensor]) -> Float[Tensor, "example width"]:
+    """The mean of each example's own tokens."""
+    return torch.stack([own.mean(dim=0) for own in tokens])
+
+
 class TokenModel(ABC):
     """`splits` holds the examples that it was trained, validated and left to be tested on."""
 
@@ -98,12 +112,7 @@ class TokenModel(ABC):
             for start in range(0, len(distinct), _EXAMPLES_AT_ONCE)
         ]
         order = [places[key] for key in keys]
-        return {
-            stage: pad_sequence(
-                [own for part in parts for own in part[stage].float().cpu()], batch_first=True
-            )[order]
-            for stage in parts[0]
-        }
+        return {stage: values[order] for stage, values in joined_stages(parts).items()}
 
     def prepare(self, examples: Sequence[Example]) -> None:  # noqa: B027
         """Work that is cheaper for all examples at once than batch by batch."""

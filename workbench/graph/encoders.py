@@ -11,10 +11,11 @@ from workbench.graph.settings import Settings
 class GraphEncoder(nn.Module):
     """Message passing from head to tail, with batch norm and ReLU between layers."""
 
-    def __init__(self, settings: Settings, text_width: int) -> None:
+    def __init__(self, settings: Settings, node_width: int, edge_width: int) -> None:
         super().__init__()
-        inputs = [text_width] + [settings.width] * (settings.layers - 1)
-        self.convs = nn.ModuleList(_convolution(settings, width, text_width) for width in inputs)
+        self.width = settings.width
+        inputs = [node_width] + [settings.width] * (settings.layers - 1)
+        self.convs = nn.ModuleList(_convolution(settings, width, edge_width) for width in inputs)
         self.norms = nn.ModuleList(
             BatchNorm(settings.width, allow_single_element=True) for _ in inputs[1:]
         )

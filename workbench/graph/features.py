@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch_geometric.nn import global_mean_pool
 
-from workbench.data.embeddings import TextEncoder
+from workbench.data.embeddings import Embed
 from workbench.data.records import Example
 
 
@@ -22,6 +22,8 @@ class Features:
     edges: Float[Tensor, "edge text_width"]
     owner: Int[Tensor, " node"]
     questions: Float[Tensor, "example text_width"]
+    # A number fixed by each graph's content, for draws that must not depend on the batch.
+    seeds: tuple[int, ...]
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -40,7 +42,7 @@ def texts_of(examples: Iterable[Example]) -> list[str]:
     return list(texts)
 
 
-def featurize(examples: Sequence[Example], encoder: TextEncoder, device: torch.device) -> Features:
+def featurize(examples: Sequence[Example], encoder: Embed, device: torch.device) -> Features:
     graphs = [example.graph for example in examples]
     starts = accumulate((len(graph.nodes) for graph in graphs), initial=0)
     ends = [
@@ -59,4 +61,5 @@ def featurize(examples: Sequence[Example], encoder: TextEncoder, device: torch.d
         edges=embed([relation for graph in graphs for _, relation, _ in graph.edges]),
         owner=torch.tensor(owner, dtype=torch.long, device=device),
         questions=embed([example.question for example in examples]),
+        seeds=tuple(int(graph.key[:15], 16) for graph in graphs),
     )

@@ -1,22 +1,34 @@
 """A language model together with the network that makes its soft token."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
 
 from workbench.data.dataset import Splits
 from workbench.data.embeddings import TextEncoder
 from workbench.data.records import Example
 from workbench.display import card_html
 from workbench.fingerprint import tensor_fingerprint
-from workbench.graph.base import Stages, TokenModel
+from workbench.graph.base import Stages, TokenModel, joined_stages
 from workbench.graph.features import featurize, texts_of
-from workbench.graph.methods import build_network
+from workbench.graph.methods import METHODS
+from workbench.graph.network import Blueprint
+from workbench.graph.plugins import OwnModules
+from workbench.graph.seeding import seeded
 from workbench.graph.settings import Settings
+from workbench.lm.adapters import Adapter, Base
+from workbench.lm.layout import Layout
 from workbench.lm.model import LanguageModel
+from workbench.lm.rows import Row
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+
+LORA_RANK, LORA_ALPHA = 8, 16
 
 
 class GraphModel(TokenModel):
@@ -25,7 +37,12 @@ class GraphModel(TokenModel):
     text_encoder: TextEncoder
 
     def __init__(
-        self, lm: LanguageModel, settings: Settings, splits: Splits, text_encoder: TextEncoder
+        self,
+        lm: LanguageModel,
+        settings: Settings,
+        splits: Splits,
+        text_encoder: TextEncoder,
+        own: OwnModules | None = None,
     ) -> None:
         super().__init__(
             lm,
@@ -36,14 +53,49 @@ class GraphModel(TokenModel):
             max_graph_tokens=settings.max_graph_tokens,
         )
         self.settings = settings
-        self.network = build_network(settings, text_encoder.width, lm.width).to(lm.device).eval()
+        with seeded(settings.seed, torch.device("cpu")):
+            self.network = METHODS[settings.method](
+                Blueprint(settings, text_encoder.width, lm.width, own or {})
+            )
+        self.lora_layout = (
+            Layout.of(lm, lm.family.query_value, LORA_RANK, LORA_ALPHA) if settings.lora else None
+        )
+        if self.lora_layout is not None:
+            self.network.lora = torch.nn.Parameter(self.lora_layout.initial(settings.seed))
+        self.network.to(lm.device).eval()
         self.reads = self.network.reads
+        self.ordered_slots = self.network.ordered_slots
 
     def prepare(self, examples: Sequence[Example]) -> None:
         self.text_encoder(texts_of(examples))
 
     def compute(self, examples: Sequence[Example]) -> Stages:
-        return self.network.eval()(featurize(examples, self.text_encoder, self.lm.device))
+        if self.network.picks_nodes and len(examples) > 1:
+            return joined_stages([self.compute([example]) for example in examples])
+        return self.network.eval()(featurize(examples, self.text_encoder, self.lm.device)).stages
+
+    def rows(
+        self,
+        examples: Iterable[Example],
+        *,
+        text: bool | None = None,
+        tokens: Iterable[Tensor] | None = None,
+        shared: Mapping[str, Tensor] | None = None,
+    ) -> list[Row]:
+        """They also carry the method's prompt token and LoRA, which no intervention touches."""
+        if shared is None:
+            shared = {name: value.detach().clone() for name, value in self.network.shared().items()}
+        adapters: tuple[Adapter, ...] = ()
+        if self.lora_layout is not None:
+            key = tensor_fingerprint({"lora": shared["lora"]})
+            adapters = (
+                Adapter.holding("lora", key, self.lora_layout.factors(shared["lora"]), Base()),
+            )
+        rows = super().rows(examples, text=text, tokens=tokens)
+        return [
+            replace(row, prompt_tokens=shared.get("prompt_token"), adapters=adapters)
+            for row in rows
+        ]
 
     def details(self) -> dict[str, Any]:
         return asdict(self.settings)

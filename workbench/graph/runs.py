@@ -16,7 +16,8 @@ from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, pre
 from workbench.files import PathLike
 from workbench.graph.methods import METHODS
 from workbench.graph.model import GraphModel
-from workbench.graph.settings import Settings, resolve_settings
+from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
+from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
 from workbench.graph.trainer import Trainer
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
@@ -45,25 +46,30 @@ def train(
 ) -> GraphModel:
     """Train a soft token for a frozen language model.
 
-    `method` is "g-retriever", "constant" or "question-only". `data` is split by group with the
-    seed, unless it is the result of `data.split(...)`. `text` puts the graph in the prompt too.
-    `preset` is "cpu" or "paper", and other keywords override its settings (docs/graph-audit.md).
+    `method` is "g-retriever", "two-stage", "age", "constant" or "question-only". `data` is split by
+    group with the seed, unless it comes from `data.split(...)`. `text` puts the graph in the prompt too.
+    `preset` is "cpu" or "paper", and other keywords override its settings (docs/methods.md);
+    `encoder`, `pooler` and `projector` also take a module of your own, which is copied.
     With `out`, an interrupted run resumes and a finished one is reopened.
     """
     check_choice("method", method, METHODS)
-    model = untrained_model(resolve_settings(method, preset, text, seed, settings), lm, data)
+    named, own = split_own_modules(settings)
+    model = untrained_model(resolve_settings(method, preset, text, seed, named), lm, data, own)
     fit(model, out)
     return model
 
 
 def untrained_model(
-    settings: Settings, lm: LanguageModel, data: Iterable[Example] | Splits
+    settings: Settings,
+    lm: LanguageModel,
+    data: Iterable[Example] | Splits,
+    own: OwnModules | None = None,
 ) -> GraphModel:
     """Check everything that can be checked before any time is spent or any file written."""
     check_lm(lm)
     splits = data if isinstance(data, Splits) else as_dataset(data).split(seed=settings.seed)
     _check_data(splits)
-    return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder))
+    return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder), own)
 
 
 def fit(model: GraphModel, out: PathLike | None) -> None:
@@ -93,12 +99,24 @@ def fit(model: GraphModel, out: PathLike | None) -> None:
 
 
 def load_run(
-    path: PathLike, *, lm: LanguageModel | None = None, text_encoder: PathLike | None = None
+    path: PathLike,
+    *,
+    lm: LanguageModel | None = None,
+    text_encoder: PathLike | None = None,
+    **modules: torch.nn.Module,
 ) -> GraphModel:
-    """Reopen a trained run. Pass `lm` to reuse a loaded model; `lm` or `text_encoder` if moved."""
+    """Reopen a trained run. Pass `lm` to reuse a loaded model; `lm` or `text_encoder` if moved.
+
+    A run holds weights and no code, so pass again any `encoder`, `pooler` or `projector` of your own.
+    """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "run")
     settings, trained_on = Settings(**manifest["identity"]["settings"]), manifest["model"]
+    needed = [role for role in ROLES if getattr(settings, role).startswith(OWN_MODULE)]
+    if sorted(modules) != sorted(needed):
+        raise WorkbenchError(
+            f"{folder} was trained with your own {preview(needed) or 'modules: none'}. Pass just those, as in encoder=MyEncoder()."
+        )
     if lm is None:
         try:
             lm = load_model(trained_on["name"], prompt=trained_on["prompt"])
@@ -119,7 +137,7 @@ def load_run(
         raise WorkbenchError(
             f"{folder} was trained with other text-encoder weights than those of {encoder.name}."
         )
-    model = GraphModel(lm, settings, _read_splits(folder, manifest), encoder)
+    model = GraphModel(lm, settings, _read_splits(folder, manifest), encoder, modules)
     _restore(model, folder)
     return model
 
@@ -134,6 +152,12 @@ def _restore(model: GraphModel, folder: Path) -> None:
         read_arrays(folder / "weights.safetensors"),
         read_table(folder / "history.parquet"),
     )
+    if {name: array.shape for name, array in weights.items()} != {
+        name: value.shape for name, value in model.network.state_dict().items()
+    }:
+        raise WorkbenchError(
+            f"The weights in {folder} do not fit this network. Are your own modules built as they were in training?"
+        )
     model.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     model.history = history
 

@@ -15,8 +15,11 @@ from torch import Tensor
 from probes import geometry
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
+from workbench.graph.base import pooled, without_padding
 from workbench.graph.features import featurize, texts_of
 from workbench.graph.model import GraphModel
+from workbench.graph.seeding import seeded
+from workbench.graph.two_stage import TwoStage, pretrain, stage_examples
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.runner import answer_losses
 from workbench.progress import progress_bar
@@ -37,7 +40,8 @@ class Trainer:
             lr=settings.learning_rate,
             weight_decay=settings.weight_decay,
         )
-        self.steps_per_epoch = math.ceil(len(model.splits.train) / settings.batch_size)
+        self.pretrain, self.train = stage_examples(model.splits.train, settings)
+        self.steps_per_epoch = math.ceil(len(self.train) / settings.batch_size)
         self.total_steps = settings.epochs * self.steps_per_epoch
         if settings.max_steps is not None:
             self.total_steps = min(self.total_steps, settings.max_steps)
@@ -46,7 +50,7 @@ class Trainer:
             settings.max_validation or len(validation), seed=settings.seed
         )
         self.step = 0
-        self.recent_losses: list[float] = []
+        self.recent_losses: list[dict[str, float]] = []
         self.history: list[dict[str, float]] = []
         self.best_weights = copy.deepcopy(model.network.state_dict())
 
@@ -55,7 +59,13 @@ class Trainer:
         self.model.text_encoder(texts_of([*self.model.splits.train, *self.validation]))
         self._resume()
         if not self.history:
+            if isinstance(self.model.network, TwoStage):
+                loss = pretrain(
+                    self.model.network, self.pretrain, self.model.text_encoder, self.settings
+                )
+                self.recent_losses = [{"pretraining": loss}]
             self._validate()
+            self._save()
         interval = self.settings.validate_every or self.steps_per_epoch
         saved_at = time.monotonic()
         with progress_bar(
@@ -82,27 +92,41 @@ class Trainer:
 
     def _take_step(self) -> None:
         epoch, place = divmod(self.step, self.steps_per_epoch)
-        train, size = self.model.splits.train, self.settings.batch_size
-        order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(train))
-        examples = [train[int(index)] for index in order[place * size : (place + 1) * size]]
+        size, device = self.settings.batch_size, self.model.lm.device
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.train))
+        examples = [self.train[int(index)] for index in order[place * size : (place + 1) * size]]
         network = self.model.network.train()
         self.optimizer.zero_grad()
-        with torch.enable_grad():
-            tokens = network(featurize(examples, self.model.text_encoder, self.model.lm.device))[
-                "soft_token"
-            ]
+        with torch.enable_grad(), seeded(self.settings.seed * 1_000_003 + self.step, device):
+            stages, own_losses = network(featurize(examples, self.model.text_encoder, device))
+            inputs = {"tokens": stages["soft_token"], **network.shared()}
             # Cut here, so the language model can take the batch in pieces and the encoder whole.
-            cut = tokens.detach().requires_grad_()
-            self.recent_losses.append(self._loss(examples, cut))
-            tokens.backward(cut.grad)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            cut = {name: value.detach().requires_grad_() for name, value in inputs.items()}
+            answer_loss = self._loss(examples, **cut)
+            passed_on = (
+                torch.sum(inputs[name] * value.grad)
+                for name, value in cut.items()
+                if value.grad is not None
+            )
+            torch.stack([*passed_on, *map(torch.as_tensor, own_losses.values())]).sum().backward()
+        for group in network.loss_groups():
+            torch.nn.utils.clip_grad_norm_(group, 1.0)
         self.optimizer.step()
+        self.recent_losses.append(
+            {
+                "train": answer_loss,
+                **{name: torch.as_tensor(loss).item() for name, loss in own_losses.items()},
+            }
+        )
         self.step += 1
 
-    def _loss(self, examples: Sequence[Example], tokens: Tensor) -> float:
-        """Mean cross-entropy per answer token, sent back to `tokens` if they want gradients."""
+    def _loss(self, examples: Sequence[Example], tokens: Tensor, **shared: Tensor) -> float:
+        """Mean cross-entropy per answer token, sent back to the tensors that want gradients."""
         lm = self.model.lm
-        items = [lm.prompter.encode(row) for row in self.model.rows(examples, tokens=tokens)]
+        items = [
+            lm.prompter.encode(row)
+            for row in self.model.rows(examples, tokens=tokens, shared=shared or None)
+        ]
         count = sum(len(item.answer) + 1 for item in items)
         total = 0.0
         for indices in plan_batches(items, lm.token_budget):
@@ -125,10 +149,11 @@ class Trainer:
         stages = self.model.stages(self.validation)
         record = {
             "step": self.step,
-            "train_loss": float(np.mean(self.recent_losses)) if self.recent_losses else math.nan,
+            "train_loss": math.nan,
+            **pd.DataFrame(self.recent_losses).mean().add_suffix("_loss"),
             "validation_loss": self._loss(self.validation, stages["soft_token"]),
         }
-        tokens = stages.pop("soft_token").mean(dim=1).numpy()
+        tokens = pooled(map(without_padding, stages.pop("soft_token"))).numpy()
         record["cosine"] = geometry.mean_pairwise_cosine(tokens)
         record["residual_ratio"] = geometry.residual_ratio(tokens)
         record["effective_rank"] = geometry.effective_rank(geometry.singular_values(tokens))

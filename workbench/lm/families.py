@@ -12,6 +12,7 @@ class Family:
     blocks: str = "layers"
     final_norm: str = "norm"
     attention: str = "self_attn"
+    query_value: tuple[str, ...] = ("self_attn.q_proj", "self_attn.v_proj")
     ffn_inputs: tuple[str, ...] = ("mlp.gate_proj", "mlp.up_proj")
     ffn_down: str = "mlp.down_proj"
     # The modules whose outputs are what is added to the residual stream.
@@ -31,12 +32,13 @@ FAMILIES = {
     "qwen3": _LLAMA,
     "gemma2": _GEMMA,
     "gemma3_text": _GEMMA,
-    "phi3": replace(_LLAMA, ffn_inputs=("mlp.gate_up_proj",)),
+    "phi3": replace(_LLAMA, query_value=("self_attn.qkv_proj",), ffn_inputs=("mlp.gate_up_proj",)),
     "gpt2": Family(
         blocks="h",
         final_norm="ln_f",
         attention="attn",
         attention_out="attn",
+        query_value=("attn.c_attn",),
         ffn_inputs=("mlp.c_fc",),
         ffn_down="mlp.c_proj",
     ),
@@ -44,6 +46,7 @@ FAMILIES = {
         final_norm="final_layer_norm",
         attention="attention",
         attention_out="attention",
+        query_value=("attention.query_key_value",),
         ffn_inputs=("mlp.dense_h_to_4h",),
         ffn_down="mlp.dense_4h_to_h",
     ),

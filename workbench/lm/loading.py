@@ -28,7 +28,7 @@ def load_model(
 
     The default is a GPU if there is one, in bfloat16 if it has that, and else float32. A loaded
     model stays where and as it is, unless `device` or `dtype` is given. `prompt` is "chat",
-    "plain", or "auto" for the chat template if the tokenizer has one.
+    "plain", "auto" for the chat template if the tokenizer has one, or "g-retriever" for upstream's.
     """
     if dtype is not None:
         dtype = str(dtype).removeprefix("torch.")

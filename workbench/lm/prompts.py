@@ -24,6 +24,11 @@ class Template:
     answer_prefix: str = ""
 
 
+_G_RETRIEVER = Template(start="<s>[INST]", end="[/INST]")
+# A prompt's ids, where its soft tokens go, and the positions of its evidence and question.
+_Tokenised = tuple[list[int], int, dict[str, list[int]]]
+
+
 @dataclass(frozen=True)
 class Encoded:
     """A tokenised row. Soft-token slots hold a placeholder id in `prompt`."""
@@ -39,15 +44,20 @@ class Prompter:
     """Tokenises a row's whole text at once, so ids equal those of the same prompt typed out."""
 
     def __init__(self, tokenizer: Any, style: str, context: int, end_ids: list[int]) -> None:
-        check_choice("prompt style", style, ("auto", "chat", "plain"))
+        check_choice("prompt style", style, ("auto", "chat", "plain", "g-retriever"))
         if not getattr(tokenizer, "is_fast", False):
             raise WorkbenchError("The tokenizer must be a fast one: load it with use_fast=True.")
         if style == "chat" and not tokenizer.chat_template:
             raise WorkbenchError("This tokenizer has no chat template. Use prompt='plain'.")
         self.tokenizer = tokenizer
         self.context = context
-        self.style = "chat" if tokenizer.chat_template and style != "plain" else "plain"
-        self.template = self._chat_template() if self.style == "chat" else self._plain_template()
+        self.style = style if style != "auto" else "chat" if tokenizer.chat_template else "plain"
+        templates = {
+            "chat": self._chat_template,
+            "plain": self._plain_template,
+            "g-retriever": lambda: _G_RETRIEVER,
+        }
+        self.template = templates[self.style]()
         turn_end = self._end_of_turn() if self.style == "chat" else None
         stops = [
             token for token in (turn_end, tokenizer.eos_token_id, *end_ids) if token is not None
@@ -97,7 +107,7 @@ class Prompter:
     def _template_of(self, row: Row) -> Template:
         if row.verbatim:
             return Template()
-        if not row.reply_start or self.style == "plain":
+        if not row.reply_start or self.style != "chat":
             return self.template
         end = self.template.end + self.template.answer_prefix + row.reply_start
         return replace(self.template, end=end, answer_prefix=" ")
@@ -107,6 +117,22 @@ class Prompter:
         return self.style == "plain" and not row.verbatim
 
     def _prompt_ids(self, row: Row, evidence: str) -> tuple[list[int], dict[str, list[int]]]:
+        by_pieces = self.style == "g-retriever" and not row.verbatim
+        ids, slot, spans = (self._piece_by_piece if by_pieces else self._as_one_text)(row, evidence)
+        inserted = row.prompt_slots + row.slots
+        prompt = [*ids[:slot], *[self.end_id] * inserted, *ids[slot:]]
+        parts = {name: [position + inserted for position in span] for name, span in spans.items()}
+        parts |= {
+            "soft_token": list(range(slot + row.prompt_slots, slot + inserted)),
+            "last_prompt": [len(prompt) - 1],
+        }
+        named = {position for positions in parts.values() for position in positions}
+        parts["prompt"] = list(range(len(prompt)))
+        parts["template"] = [position for position in parts["prompt"] if position not in named]
+        parts["prompt_token"] = list(range(slot, slot + row.prompt_slots))
+        return prompt, parts
+
+    def _as_one_text(self, row: Row, evidence: str) -> _Tokenised:
         template = self._template_of(row)
         before_question = (
             template.start + evidence + (template.separator if evidence else "") + template.label
@@ -123,30 +149,42 @@ class Prompter:
         )
 
         def covering(first: int, text: str) -> list[int]:
-            last = first + len(text)
             return [
-                i + row.slots
+                i
                 for i, (start, end) in enumerate(offsets)
-                if text and end > first and start < last
+                if text and end > first and start < first + len(text)
             ]
 
-        prompt = [*ids[:slot], *[self.end_id] * row.slots, *ids[slot:]]
-        parts = {
-            "soft_token": list(range(slot, slot + row.slots)),
-            "evidence": covering(len(template.start), evidence),
-            "question": covering(len(before_question), row.question),
-            "last_prompt": [len(prompt) - 1],
+        return (
+            ids,
+            slot,
+            {
+                "evidence": covering(len(template.start), evidence),
+                "question": covering(len(before_question), row.question),
+            },
+        )
+
+    def _piece_by_piece(self, row: Row, evidence: str) -> _Tokenised:
+        """As G-Retriever does: each piece alone, and the graph's last line break lost if it is cut."""
+        start, question, end = map(
+            self._ids, (self.template.start, row.question, self.template.end)
+        )
+        kept = row.evidence_limit if evidence == row.evidence else len(self._ids(evidence))
+        graph = self._ids(row.evidence + "\n")[:kept] if evidence else []
+        asked = len(start) + len(graph)
+        spans = {
+            "evidence": list(range(len(start), asked)),
+            "question": list(range(asked, asked + len(question))),
         }
-        named = {position for positions in parts.values() for position in positions}
-        parts["prompt"] = list(range(len(prompt)))
-        parts["template"] = [position for position in parts["prompt"] if position not in named]
-        return prompt, parts
+        return start + graph + question + end, len(start), spans
 
     def _answer_ids(self, row: Row) -> list[int]:
         if row.answer is None:
             return []
         if row.verbatim:
             return self._continuation((row.evidence + row.question)[-20:], row.answer)
+        if self.style == "g-retriever":
+            return self._ids(row.answer)
         template = self._template_of(row)
         return self._continuation(template.end, template.answer_prefix + row.answer)
 

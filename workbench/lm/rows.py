@@ -45,6 +45,8 @@ class Row:
     reply_start: str = ""
     answer: str | None = None
     soft_tokens: Float[Tensor, "slot width"] | None = None
+    # Learned vectors before the soft tokens that count as part of the template.
+    prompt_tokens: Float[Tensor, "prompt_slot width"] | None = None
     adapters: tuple[Adapter, ...] = ()
     edits: tuple[Edit, ...] = ()
     evidence_limit: int | None = None
@@ -54,9 +56,15 @@ class Row:
     def slots(self) -> int:
         return 0 if self.soft_tokens is None else len(self.soft_tokens)
 
+    @property
+    def prompt_slots(self) -> int:
+        return 0 if self.prompt_tokens is None else len(self.prompt_tokens)
+
     def key(self) -> str:
         """Equal for rows that must give the same outcome."""
         soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
+        if self.prompt_tokens is not None:
+            soft = f"{soft} {tensor_fingerprint({'': self.prompt_tokens})}"
         texts = [
             self.question,
             self.evidence,

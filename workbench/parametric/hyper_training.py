@@ -36,7 +36,7 @@ from workbench.store.manifest import writing
 
 KL_WEIGHT = 0.01
 MSE_WEIGHT = 100.0
-_WARMUP_RATE = 3e-3
+_WARMUP_RATE = 3e-4
 
 
 def train_hypernetwork(

@@ -76,6 +76,10 @@ class FactorNetwork(nn.Module):
             for modules in self.groups.values()
             for shape in self.shapes[modules[0]]
         )
+        # With PyTorch's own start, outputs dwarf real factors and hidden units are so near zero that
+        # the first steps kill every ReLU, leaving adapters of zeros.
+        for name, weight in self.heads.named_parameters():
+            (nn.init.zeros_ if name.endswith("2.weight") else nn.init.normal_)(weight)
 
     def forward(self, states: Float[Tensor, "passage width"]) -> list[Tensor]:
         """[passage, layer, values] for each head."""
@@ -166,6 +170,19 @@ class Hypernetwork:
             ),
             passages,
         )
+
+    def relative_error(self, trained: Bank, passages: Iterable[Passage]) -> float:
+        """On unseen passages, the squared error of its factors over the squared norm of the trained ones."""
+        made, error, norm = self.adapters(passages), 0.0, 0.0
+        for key, adapter in made.items():
+            ours, theirs = (
+                self.network.as_outputs([own.factors()]) for own in (adapter, trained[key])
+            )
+            error += sum(
+                float((one - other).square().sum()) for one, other in zip(ours, theirs, strict=True)
+            )
+            norm += sum(float(other.square().sum()) for other in theirs)
+        return error / norm
 
     @torch.no_grad()
     def _generate(self, state: Tensor, modules: Collection[str] | None) -> dict[str, Any]:

@@ -16,12 +16,12 @@ from workbench.errors import WorkbenchError, check_choice, check_counts, check_r
 from workbench.files import PathLike
 from workbench.lm.adapters import Adapter, Base, Factors
 from workbench.lm.batching import plan_batches
+from workbench.lm.layout import Layout
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
 from workbench.parametric.bank_files import open_shards, shard_paths, write_shard
-from workbench.parametric.layout import Layout
 from workbench.parametric.losses import all_token_logits, training_budget
 from workbench.parametric.samples import schedule, training_rows
 from workbench.progress import note, progress_bar

@@ -44,3 +44,20 @@ def paired_effects_figure(table: pd.DataFrame, title: str) -> go.Figure:
 
 def by_reference(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {f"against {name}": part for name, part in table.groupby("reference", sort=False)}
+
+
+def comparison_figure(table: pd.DataFrame, title: str) -> go.Figure:
+    runs = table.set_index("run")
+    swaps = runs.rename(columns=lambda name: name.replace("swap", "delta"))
+    return panels(
+        [
+            scores_figure(runs, "Score", "score"),
+            effects_figure({"": swaps}, "Effect of another example's evidence"),
+        ],
+        columns=2,
+        spacing=0.22,
+    )
+
+
+def channels_figure(table: pd.DataFrame, title: str) -> go.Figure:
+    return scores_figure(table.set_index("condition"), title, "has_answer")

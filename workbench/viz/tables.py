@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 
 from workbench.analysis.table_result import TableResult
-from workbench.viz import adapters, effects, tracing
+from workbench.viz import adapters, effects, graphs, tracing
 
 _FIGURES = {
     "probe_layers": tracing.probe_layers_figure,
@@ -12,6 +12,9 @@ _FIGURES = {
     "neurons": tracing.neurons_figure,
     "remove_direction": effects.paired_effects_figure,
     "specificity": effects.paired_effects_figure,
+    "key_nodes": graphs.key_nodes_figure,
+    "compare": effects.comparison_figure,
+    "channels": effects.channels_figure,
     "arms": adapters.arms_figure,
     "noise": adapters.noise_figure,
     "conflict": adapters.conflict_figure,

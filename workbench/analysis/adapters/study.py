@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, articles, with_passages
+from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, with_passages
 from workbench.analysis.adapters.arms import Judge, arm_conditions, latency, run_arms
+from workbench.analysis.adapters.dynamic import cross_fitted
 from workbench.analysis.adapters.findings import findings_table
 from workbench.analysis.adapters.pks import pks
 from workbench.analysis.adapters.result import ParametricAudit, load_parametric, store_parametric
@@ -29,7 +30,6 @@ from workbench.hub import full_name
 from workbench.lm.model import LanguageModel
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
-from workbench.parametric.hyper_training import train_hypernetwork
 from workbench.parametric.merging import MERGE_RULES
 from workbench.parametric.training import BankSettings, bank_settings, train_bank
 from workbench.progress import note
@@ -147,9 +147,13 @@ class _Study:
     def run(self, answerer: Answerer, folder: Path, options: dict[str, Any]) -> ParametricAudit:
         lm, examples, seed = answerer.lm, self.examples, self.settings.seed
         bank = self._bank(lm, examples.passages, folder)
-        dynamic, dynamic_cosine, network_bytes = self._dynamic(lm, bank, folder)
+        dynamic = (
+            cross_fitted(lm, bank, self.hypernetwork_steps, self.merge, self.settings, folder)
+            if self.hypernetwork_steps
+            else None
+        )
         note(f"Answering {len(examples)} questions under each arm, and under other adapters.")
-        conditions = arm_conditions(examples, bank, dynamic, self.merge)
+        conditions = arm_conditions(examples, bank, dynamic and dynamic.bank, self.merge)
         arms = run_arms(answerer, examples, conditions, self.judge)
         specificity = run_specificity(answerer, examples, bank, seed)
         note("Measuring PKS and similarity, and running the stress tests.")
@@ -164,12 +168,18 @@ class _Study:
             similarity=adapter_similarity(bank, text_encoder=self.text_encoder),
             pks=scores,
             stress=stress,
-            costs=_costs(bank, network_bytes, latency(answerer, conditions)),
-            findings=findings_table(arms.predictions, noise, scores, dynamic_cosine),
+            costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
+            findings=findings_table(arms.predictions, noise, scores, dynamic and dynamic.cosine),
             setup={
                 "model": lm.name,
                 "data": examples.name,
-                "data_notes": [*examples.notes, *pairs, *skipped],
+                "examples_id": examples.fingerprint,
+                "data_notes": [
+                    *examples.notes,
+                    *pairs,
+                    *skipped,
+                    *([dynamic.note] if dynamic else []),
+                ],
                 "examples": len(examples),
                 "groups": len(set(examples.groups)),
                 "passages": len(bank),
@@ -186,40 +196,6 @@ class _Study:
             example.question for data in (self.examples, *self.tasks.values()) for example in data
         ]
         return train_bank(lm, passages, questions, self.settings, folder / "bank")
-
-    def _dynamic(
-        self, lm: LanguageModel, bank: Bank, folder: Path
-    ) -> tuple[Bank | None, float | None, int]:
-        """Two hypernetworks, each trained on half of the articles, make the other half's adapters."""
-        if not self.hypernetwork_steps:
-            return None, None, 0
-        note("Training the hypernetwork, once on each half of the articles.")
-        passages = list(bank.passages.values())
-        names = np.random.default_rng(self.settings.seed).permutation(sorted(articles(passages)))
-        halves = [
-            [own for own in passages if articles([own]) <= set(names[side::2])] for side in range(2)
-        ]
-        banks, cosines = [], []
-        for side in range(2):
-            judged = {passage.text for passage in halves[1 - side]}
-            network = train_hypernetwork(
-                lm,
-                bank,
-                passages=[passage for passage in halves[side] if passage.text not in judged],
-                steps=self.hypernetwork_steps,
-                merge=self.merge,
-                max_passage_tokens=self.settings.max_passage_tokens,
-                seed=self.settings.seed,
-                out=folder / f"hypernetwork-{side}",
-            )
-            banks.append(network.adapters(halves[1 - side]))
-            if len(banks[-1]) > 1:
-                cosines.append(adapter_similarity(banks[-1], text_encoder=None).table["mean"][0])
-        return (
-            Bank((adapter for own in banks for adapter in own.values()), passages),
-            float(np.mean(cosines)) if cosines else None,
-            network.bytes,
-        )
 
     def _stress(
         self, answerer: Answerer, bank: Bank, folder: Path

@@ -13,9 +13,15 @@ from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD, staged_geometry
 from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import GRAPH_SCORES
+from workbench.analysis.tokens.age import token_gap
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
 from workbench.analysis.tokens.heldout import held_out
-from workbench.analysis.tokens.interventions import RowChange, Subject, condition_name, pooled
+from workbench.analysis.tokens.interventions import (
+    TRAINING_TOKEN,
+    RowChange,
+    Subject,
+    condition_name,
+)
 from workbench.analysis.tokens.plan import BASELINES, EMPTY_QUESTION, Options, Plan, plan_audit
 from workbench.analysis.tokens.result import Audit, load_token_audit, store_audit
 from workbench.analysis.tokens.verdict import reach_verdict
@@ -24,7 +30,7 @@ from workbench.data.records import Example
 from workbench.errors import WorkbenchWarning, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
-from workbench.graph.base import TokenModel
+from workbench.graph.base import TokenModel, pooled
 from workbench.graph.model import GraphModel
 from workbench.store.contents import DamagedFileError
 from workbench.store.manifest import OpenFolder, library_versions, writing
@@ -137,7 +143,9 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
         ),
         setup={
             "description": repr(model),
+            "model": model.known_lm and model.lm.name,
             "data": examples.name,
+            "examples_id": examples.fingerprint,
             "data_notes": list(examples.notes),
             "examples": len(examples),
             "groups": len(set(examples.groups)),
@@ -146,8 +154,17 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
             "options": {**plan.options.to_dict(), "max_new_tokens": plan.max_new_tokens},
             "settings": model.details(),
             "libraries": library_versions(),
+            **_token_gap(plan),
         },
     )
+
+
+def _token_gap(plan: Plan) -> dict[str, dict[str, float]]:
+    rows = plan.rows.get(condition_name(TRAINING_TOKEN, text=plan.subject.model.text))
+    if rows is None:
+        return {}
+    trained = pooled(row.soft_tokens for row in rows if row.soft_tokens is not None)
+    return {"token_gap": token_gap(pooled(plan.subject.tokens), trained)}
 
 
 def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:

@@ -12,14 +12,14 @@ from probes.paired import holm
 from workbench.analysis.comparison import ALPHA
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.heldout import held_out
-from workbench.analysis.tokens.interventions import Subject, pooled
+from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.targets import Target, bag_of_nodes, graph_targets, question_targets
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
-from workbench.graph.base import TokenModel
+from workbench.graph.base import TokenModel, pooled
 from workbench.progress import progress_bar
 
 MIN_EFFECT = 0.1

@@ -12,13 +12,16 @@ from torch.nn.functional import normalize
 
 from workbench.analysis.geometry import median_norm
 from workbench.analysis.pairing import choose_donors
+from workbench.analysis.tokens.age import training_token
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example, Graph
 from workbench.errors import WorkbenchError, unknown_name
-from workbench.graph.base import TokenModel, without_padding
+from workbench.graph.base import TokenModel, pooled, without_padding
 from workbench.lm.rows import Row
 
 NO_TEXT = "notext_"
+# Only AGE makes its token differently in training, so its audits get this one more condition.
+TRAINING_TOKEN = "training_token"
 RowChange = Callable[[list[Row]], list[Row]]
 
 
@@ -84,10 +87,6 @@ class Subject:
 Intervention = Callable[[list[Row], Subject], list[Row]]
 
 
-def pooled(tokens: Iterable[Tensor]) -> Tensor:
-    return torch.stack([own.mean(dim=0) for own in tokens])
-
-
 def _with_tokens(rows: list[Row], tokens: Iterable[Tensor]) -> list[Row]:
     return [replace(row, soft_tokens=own) for row, own in zip(rows, tokens, strict=True)]
 
@@ -120,6 +119,12 @@ def scale_word(rows: list[Row], subject: Subject) -> list[Row]:
 def residual(rows: list[Row], subject: Subject, factor: float = 10.0) -> list[Row]:
     mean = subject.mean_token
     return _with_tokens(rows, (mean + factor * (own - mean) for own in subject.tokens))
+
+
+def as_in_training(rows: list[Row], subject: Subject) -> list[Row]:
+    return _with_tokens(
+        rows, (training_token(subject.model, example) for example in subject.examples)
+    )
 
 
 def _recomputed(rows: list[Row], subject: Subject, name: str) -> list[Row]:
@@ -209,6 +214,8 @@ def find_intervention(name: str) -> Intervention:
     """By name, or as in "scale_2" and "residual_100" with a factor of one's own."""
     if match := _WITH_FACTOR.fullmatch(name):
         return partial(scale if match[1] == "scale" else residual, factor=float(match[2]))
+    if name == TRAINING_TOKEN:
+        return as_in_training
     if name not in INTERVENTIONS:
         raise unknown_name("intervention", name, INTERVENTIONS)
     return INTERVENTIONS[name]

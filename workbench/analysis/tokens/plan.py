@@ -6,9 +6,11 @@ from typing import Any
 
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD
 from workbench.analysis.scores import GRAPH_SCORES
+from workbench.analysis.tokens.age import is_age
 from workbench.analysis.tokens.decoding import MIN_EFFECT
 from workbench.analysis.tokens.interventions import (
     INTERVENTIONS,
+    TRAINING_TOKEN,
     RowChange,
     Subject,
     condition_name,
@@ -128,6 +130,12 @@ def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) 
                     own_real if name == "real" else condition_name("real", text=text)
                 )
     references[own_real] = None
+    if is_age(subject.model):
+        condition = condition_name(TRAINING_TOKEN, text=trained)
+        rows[condition], references[condition] = (
+            subject.rows(TRAINING_TOKEN, text=trained),
+            own_real,
+        )
     rows["no_token"] = [replace(row, soft_tokens=None) for row in rows[own_real]]
     if constant is not None:
         _check_comparable(subject.model, constant)

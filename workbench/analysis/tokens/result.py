@@ -83,9 +83,12 @@ class Audit:
 
     @property
     def caption(self) -> str:
-        return "{description}. Score: {metric} on {examples} held-out examples.".format(
-            **self.setup
+        gap = (
+            " Its tokens at inference and as in training have cosine {token_gap[cosine]:.4f}, and lie "
+            "{token_gap[distance_over_spread]:.2f} times the tokens' spread apart."
         )
+        caption = "{description}. Score: {metric} on {examples} held-out examples."
+        return (caption + gap * ("token_gap" in self.setup)).format(**self.setup)
 
     def __repr__(self) -> str:
         table = self.to_frame()[_BRIEF].to_string(

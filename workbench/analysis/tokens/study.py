@@ -1,7 +1,5 @@
 """Train a model and its constant baseline, then audit it, all in one resumable folder."""
 
-from dataclasses import replace
-
 from workbench.analysis.tokens.audit import audit_into
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
@@ -27,7 +25,7 @@ def train_and_audit(
             note("Training the constant baseline.")
             constant = GraphModel(
                 model.lm,
-                replace(model.settings, method="constant"),
+                model.settings.as_constant(),
                 model.splits,
                 model.text_encoder,
             )

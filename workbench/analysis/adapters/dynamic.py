@@ -1,0 +1,61 @@
+"""DyP-RAG's adapters for a whole bank, none from a hypernetwork that saw the passage's article."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from workbench.analysis.adapters.answering import articles
+from workbench.analysis.adapters.similarity import adapter_similarity
+from workbench.lm.model import LanguageModel
+from workbench.parametric.bank import Bank
+from workbench.parametric.hyper_training import train_hypernetwork
+from workbench.parametric.training import BankSettings
+from workbench.progress import note
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """`cosine` is the mean between the updates that one hypernetwork makes."""
+
+    bank: Bank
+    cosine: float | None
+    bytes: int
+    note: str
+
+
+def cross_fitted(
+    lm: LanguageModel, bank: Bank, steps: int, merge: str, settings: BankSettings, folder: Path
+) -> Dynamic:
+    """Two hypernetworks, each trained on half of the articles, make the other half's adapters."""
+    note("Training the hypernetwork, once on each half of the articles.")
+    passages = list(bank.passages.values())
+    names = np.random.default_rng(settings.seed).permutation(sorted(articles(passages)))
+    halves = [
+        [own for own in passages if articles([own]) <= set(names[side::2])] for side in range(2)
+    ]
+    banks, errors = [], []
+    for side, (trained, judged) in enumerate((halves, halves[::-1])):
+        texts = {passage.text for passage in judged}
+        network = train_hypernetwork(
+            lm,
+            bank,
+            passages=[passage for passage in trained if passage.text not in texts],
+            steps=steps,
+            merge=merge,
+            max_passage_tokens=settings.max_passage_tokens,
+            seed=settings.seed,
+            out=folder / f"hypernetwork-{side}",
+        )
+        banks.append(network.adapters(judged))
+        errors.append(network.relative_error(bank, judged))
+    cosines = [
+        adapter_similarity(own, text_encoder=None).table["mean"][0] for own in banks if len(own) > 1
+    ]
+    return Dynamic(
+        Bank((adapter for own in banks for adapter in own.values()), passages),
+        float(np.mean(cosines)) if cosines else None,
+        network.bytes,
+        f"On passages that it never saw, the hypernetwork's factors miss {np.mean(errors):.0%} of the trained factors' "
+        "squared norm. Near 100%, the DyP-RAG arms say more about this short training than about the method.",
+    )

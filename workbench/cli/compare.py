@@ -1,0 +1,37 @@
+"""`workbench compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from workbench.cli import options as shared
+
+
+def compare(
+    folders: Annotated[
+        list[Path], Argument(help="Two or more folders from audit, or from parametric.")
+    ],
+    *,
+    json: shared.Json = False,
+) -> None:
+    """Put audits side by side, with the settings in which they differ."""
+    import workbench as wb
+    from workbench.display import format_number
+    from workbench.store.manifest import to_json
+
+    result = wb.compare(folders)
+    if json:
+        tables = {
+            "runs": result.table.to_dict("records"),
+            "by_seed": result.by_seed.to_dict("records"),
+        }
+        print(to_json({"differing": result.differing, **tables}), end="")
+        return
+    print(result)
+    if len(result.by_seed) < len(result.table):
+        print(
+            "\nOver seeds",
+            result.by_seed.to_string(index=False, na_rep="", float_format=format_number),
+            sep="\n",
+        )

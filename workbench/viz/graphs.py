@@ -1,0 +1,78 @@
+"""A graph, drawn."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.viz.style import GREY, literal, new_figure
+
+_MOST_LABELLED_EDGES = 25
+
+
+def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
+    edges = [
+        (head, relation, tail) for head, own in enumerate(table["edges"]) for relation, tail in own
+    ]
+    graph = nx.empty_graph(len(table))
+    graph.add_edges_from((head, tail) for head, _, tail in edges)
+    places = np.array(list(nx.spring_layout(graph, seed=0).values()))
+    figure = new_figure(literal(title.replace("\n", " "), 90), "", "", height=460)
+    lines = np.array(
+        [
+            point
+            for head, _, tail in edges
+            for point in (places[head], places[tail], (np.nan, np.nan))
+        ]
+    ).reshape(-1, 2)
+    figure.add_scatter(
+        x=lines[:, 0],
+        y=lines[:, 1],
+        mode="lines",
+        line={"color": "#cccccc"},
+        hoverinfo="skip",
+        showlegend=False,
+    )
+    middles = (lines[::3] + lines[1::3]) / 2
+    figure.add_scatter(
+        x=middles[:, 0],
+        y=middles[:, 1],
+        text=[literal(relation, 24) for _, relation, _ in edges],
+        mode="text" if len(edges) <= _MOST_LABELLED_EDGES else "none",
+        textfont={"color": GREY, "size": 10},
+        hoverinfo="text",
+        showlegend=False,
+    )
+    for name, symbol, part in (
+        ("key", "star", table[table["key"]]),
+        ("auxiliary", "circle", table[~table["key"]]),
+    ):
+        figure.add_scatter(
+            x=places[part.index, 0],
+            y=places[part.index, 1],
+            name=name,
+            text=[literal(node, 30) for node in part["node"]],
+            hovertext=[
+                f"{literal(row.node)}<br>p = {row.probability:.2f}, error {row.error:.3g}"
+                for row in part.itertuples()
+            ],
+            hoverinfo="text",
+            mode="markers+text",
+            textposition="top center",
+            marker={
+                "symbol": symbol,
+                "size": 20,
+                "color": part["error"],
+                "coloraxis": "coloraxis",
+                "line": {"color": "black", "width": 1},
+            },
+        )
+    hidden = {"visible": False, "range": [-1.35, 1.35]}
+    colours = {
+        "colorscale": "Viridis",
+        "cmin": 0,
+        "colorbar": {"title": "reconstruction<br>error", "thickness": 12},
+    }
+    return figure.update_layout(
+        xaxis=hidden, yaxis=hidden, coloraxis=colours, legend_orientation="h"
+    )
