@@ -37,7 +37,16 @@ def existing_path(source: PathLike, advice: str = "") -> Path:
 
 
 def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
-    """The first row, which shows the layout, and all rows. The content decides the format."""
+    """The first row, which shows the layout, and all rows."""
+    rows = rows_if_any(source, shape)
+    first = next(rows, None)
+    if first is None:
+        raise WorkbenchError(f"{source.path} has no rows.")
+    return first, chain([first], rows)
+
+
+def rows_if_any(source: Source, shape: Shape) -> Iterator[Row]:
+    """All rows, or none for a bare header. The content decides the format."""
     if decoding.first_bytes(source.path) == b"PAR1":
         rows = _parquet_rows(source)
     else:
@@ -51,13 +60,13 @@ def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
             rows = delimited_rows(text, source, shape)
     first = next(rows, None)
     if first is None:
-        raise WorkbenchError(f"{source.path} has no rows.")
+        return rows
     if not shape.is_header(first.values) and tuple(first.values) != shape.unnamed_columns:
         raise first.error(
             f"no known layout has the columns {preview(first.values, 12)}. "
             + shape.advise(first.values).removesuffix(".")
         )
-    return first, chain([first], rows)
+    return chain([first], rows)
 
 
 def suffix_of(path: Path) -> str:

@@ -1,15 +1,22 @@
 """`load_data`: from a built-in name, a file or a folder to a data set."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from workbench.data.coverage import answer_coverage
 from workbench.data.dataset import Dataset
 from workbench.data.demo import DEMO_SETS, load_demo
+from workbench.data.downloads import HUB_SETS, read_from_hub
 from workbench.data.intake import existing_path
 from workbench.data.knowledge_base import attach_graphs
 from workbench.data.layouts import EXPLAGRAPHS, METAQA
+from workbench.data.prepared import attach_prepared, is_prepared, questions_in
 from workbench.data.reading import Reading, read_examples
 from workbench.data.records import Example
+from workbench.data.roles import Columns
+from workbench.data.scenes import asks_about_images, attach_scenes, scene_files
+from workbench.data.upstream import as_upstream
 from workbench.errors import WorkbenchError, check_counts, preview
 from workbench.files import PathLike
 
@@ -21,42 +28,90 @@ def load_data(
     hops: int | None = None,
     max_triples: int | None = None,
     columns: Mapping[str, str | None] | None = None,
+    questions: PathLike | None = None,
+    upstream: bool = False,
 ) -> Dataset:
     """Read a built-in data set, a file, or a folder with files for each split.
 
     The layout is recognised from the content, and the result's `notes` say what was understood.
 
     Args:
-        source: "demo", "demo-2hop", "demo-claims", "demo-slots", or a path.
+        source: "demo", "demo-2hop", "demo-claims", "demo-slots", "webqsp", "cwq", or a path.
         kb: a file of triples, from which each question gets the graph around its topic entity.
+            For SceneGraphs, GQA's JSON file, if it does not lie beside the questions.
         hops: how far that graph reaches. By default the question's own hops if known, else 2.
         max_triples: the size at which that graph is cut. By default 50.
         columns: your own column for a role, such as {"question": "Frage", "answers": "Antwort"}.
             None leaves a role unused.
+        questions: the file, folder or name that a G-Retriever folder was prepared from.
+        upstream: use G-Retriever's wording, letter case and split, as its checkpoints expect.
     """
     check_counts(hops=hops, max_triples=max_triples)
+    if not isinstance(upstream, bool):
+        raise WorkbenchError(f"upstream must be True or False, not {upstream!r}.")
     if isinstance(source, str) and source in DEMO_SETS:
         _refuse(f"to {source!r}", kb=kb, hops=hops, max_triples=max_triples, columns=columns)
+        _refuse(f"to {source!r}", questions=questions, upstream=upstream or None)
         return load_demo(source)
     if kb is None:
         _refuse("without kb=", hops=hops, max_triples=max_triples)
-    path = existing_path(source, f" The built-in names are {', '.join(DEMO_SETS)}.")
-    reading = read_examples(path, columns)
+    path = Path(source) if _is_on_hub(source) else _existing_source(source)
+    if prepared := is_prepared(path):
+        _refuse("to a prepared folder", kb=kb)
+        asked = _read(questions_in(path) if questions is None else questions, columns)
+        reading = attach_prepared(asked, path)
+    else:
+        _refuse("without a folder that holds nodes/, edges/ and split/", questions=questions)
+        reading = _with_graphs(_read(source, columns), path, kb, hops, max_triples)
+    if upstream:
+        reading = as_upstream(reading, keep_splits=prepared)
     examples = reading.examples
     notes = [f"Layout: {reading.layout}, {len(examples):,} examples.", *reading.notes]
-    if kb is not None:
-        _check_takes_kb(reading, path)
-        examples, about = attach_graphs(
-            examples, existing_path(kb), hops=hops, max_triples=max_triples
-        )
-        notes += about
-    elif reading.layout == METAQA.name:
-        raise WorkbenchError(f"{path} holds MetaQA questions. Give their triple file as kb=.")
     notes += _missing_evidence(examples)
     # A stance is not a node.
     if reading.layout != EXPLAGRAPHS.name and any(example.graph.nodes for example in examples):
-        notes.append(_answer_coverage(examples))
+        notes.append(f"An answer is a node of the graph in {answer_coverage(examples)}.")
     return Dataset(examples, name=path.resolve().name, notes=notes)
+
+
+def _is_on_hub(source: PathLike) -> bool:
+    """A file or folder of the same name comes first."""
+    return isinstance(source, str) and source in HUB_SETS and not Path(source).exists()
+
+
+def _existing_source(source: PathLike) -> Path:
+    return existing_path(source, f" The built-in names are {', '.join([*DEMO_SETS, *HUB_SETS])}.")
+
+
+def _read(source: PathLike, columns: Columns) -> Reading:
+    if _is_on_hub(source):
+        return read_from_hub(str(source), columns)
+    path = _existing_source(source)
+    if (path / "questions.csv").is_file() and scene_files(path):
+        path /= "questions.csv"
+    return read_examples(path, columns)
+
+
+def _with_graphs(
+    reading: Reading, path: Path, kb: PathLike | None, hops: int | None, max_triples: int | None
+) -> Reading:
+    """Add the graphs that lie in another file than the questions."""
+    if asks_about_images(reading):
+        _refuse("to scene graphs", hops=hops, max_triples=max_triples)
+        folder = path if path.is_dir() else path.parent
+        if files := (scene_files(folder) if kb is None else [existing_path(kb)]):
+            return attach_scenes(reading, files)
+        hint = "No sceneGraphs.json lies beside the questions, so there are no graphs. See kb=."
+        return replace(reading, notes=[*reading.notes, hint])
+    if kb is not None:
+        _check_takes_kb(reading, path)
+        examples, about = attach_graphs(
+            reading.examples, existing_path(kb), hops=hops, max_triples=max_triples
+        )
+        return replace(reading, examples=examples, notes=[*reading.notes, *about])
+    if reading.layout == METAQA.name:
+        raise WorkbenchError(f"{path} holds MetaQA questions. Give their triple file as kb=.")
+    return reading
 
 
 def _refuse(when: str, **options: object) -> None:
@@ -85,9 +140,3 @@ def _missing_evidence(examples: Sequence[Example]) -> list[str]:
         for what, ids in lacking.items()
         if 0 < len(ids) < len(examples)
     ]
-
-
-def _answer_coverage(examples: Sequence[Example]) -> str:
-    held = sum(not set(example.answers).isdisjoint(example.graph.nodes) for example in examples)
-    total = len(examples)
-    return f"An answer is a node of the graph in {held:,} of {total:,} ({held / total:.1%})."

@@ -25,9 +25,12 @@ OWN_TABLE = "table of questions"
 
 @dataclass(frozen=True)
 class Reading:
+    """`unanswered` numbers the rows that were left out, from 0 and through all the files."""
+
     layout: str
     examples: list[Example]
     notes: list[str]
+    unanswered: tuple[int, ...] = ()
 
 
 def read_examples(path: Path, columns: Columns) -> Reading:
@@ -71,9 +74,10 @@ def _read_file(path: Path, columns: Columns) -> Reading:
     roles = chosen_roles(own_table.ROLES, columns)
     first, rows = read_rows(source, _shape(roles, columns))
     layout = _choose_layout(first, roles, columns)
-    examples, unanswered = [], []
+    examples = []
+    unanswered: dict[int, str] = {}
     place_of: dict[str, str] = {}
-    for row in rows:
+    for number, row in enumerate(rows):
         example = layout.read(row)
         if example.id in place_of:
             raise row.error(f"the id {example.id!r} was already used on {place_of[example.id]}")
@@ -82,21 +86,22 @@ def _read_file(path: Path, columns: Columns) -> Reading:
         if example.answers:
             examples.append(example)
         elif layout.gaps:
-            unanswered.append(example.id or row.place)
+            unanswered[number] = example.id or row.place
         else:
             raise row.error("the answer is empty")
     if not examples:
         raise WorkbenchError(f"{path} has no answers, so nothing in it could be scored.")
     if unanswered:
         source.notes.append(
-            f"{path.name}: left out {len(unanswered):,} with no answer: {preview(unanswered)}."
+            f"{path.name}: left out {len(unanswered):,} with no answer: "
+            f"{preview(unanswered.values())}."
         )
-        warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=4)
+        warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=5)
     if unused := [name for name in first.values if name not in first.used]:
         source.notes.append(f"Columns not used: {preview(unused, 12)}.")
     if layout.finish:
         examples = layout.finish(examples, source)
-    return Reading(layout.name, examples, source.all_notes())
+    return Reading(layout.name, examples, source.all_notes(), tuple(unanswered))
 
 
 def _read_folder(folder: Path, columns: Columns) -> Reading:
@@ -104,10 +109,14 @@ def _read_folder(folder: Path, columns: Columns) -> Reading:
     readings = {path: _read_file(path, columns) for path in files}
     if len(layouts := {reading.layout for reading in readings.values()}) > 1:
         raise WorkbenchError(f"{folder} mixes layouts ({preview(sorted(layouts))}). Name one file.")
-    examples, notes = [], []
+    examples: list[Example] = []
+    unanswered: list[int] = []
+    notes = []
     for path, reading in readings.items():
         if stated := {example.split for example in reading.examples} - {"", files[path]}:
             raise WorkbenchError(f"{path} is named {files[path]} but holds {min(stated)} rows.")
+        earlier = len(examples) + len(unanswered)
+        unanswered += [earlier + number for number in reading.unanswered]
         examples += [replace(example, split=files[path]) for example in reading.examples]
         notes += [f"{path.relative_to(folder)}: {len(reading.examples):,} for {files[path]}."]
         notes += reading.notes
@@ -122,7 +131,7 @@ def _read_folder(folder: Path, columns: Columns) -> Reading:
             for example in examples
         ]
         notes.append("Ids repeat between the splits, so each now starts with its split's name.")
-    return Reading(layouts.pop(), examples, list(dict.fromkeys(notes)))
+    return Reading(layouts.pop(), examples, list(dict.fromkeys(notes)), tuple(unanswered))
 
 
 def _split_files(folder: Path) -> tuple[dict[Path, str], list[Path]]:
