@@ -110,8 +110,9 @@ def planted_audit(source: str, seed: int, correlated: bool, size: int = 150) -> 
 
 def main(seeds: int) -> None:
     print(
-        "| Source | Question and graph | Right label | Wrong labels | Any probe with Holm p < 0.05 |\n|---|---|---|---|---|"
+        "| Source | Question and graph | Right label | Wrong labels | Any probe with Holm p < 0.05 |"
     )
+    print("|---|---|---|---|---|")
     for correlated in (True, False):
         for source, expected in EXPECTED.items():
             audits = (planted_audit(source, seed, correlated) for seed in range(seeds))

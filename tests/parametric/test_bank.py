@@ -39,7 +39,8 @@ def test_an_adapter_trained_in_a_batch_equals_peft_training_it_alone(family, dem
         rows = training_rows(passage, 256)
         for row in schedule(rows, len(rows), 0):
             evidence = row.evidence + "\n" if row.evidence else ""
-            chat = f"<|turn|>user\n{evidence}{row.question}<|done|>\n<|turn|>assistant\nThe answer is {row.answer}<|done|>"
+            chat = f"<|turn|>user\n{evidence}{row.question}<|done|>\n"
+            chat += f"<|turn|>assistant\nThe answer is {row.answer}<|done|>"
             ids = torch.tensor([lm.tokenizer(chat if passage.pairs else passage.text).input_ids])
             optimizer.zero_grad()
             model(input_ids=ids, labels=ids).loss.backward()
@@ -99,7 +100,7 @@ def test_an_interrupted_bank_resumes_repairs_grows_and_reopens(
     ]
     assert len(cohorts) == 6
     reopened = wb.load_adapters(tmp_path)
-    assert list(reopened.passages[key] for key in reopened) == list(demo.passages[:8])
+    assert [reopened.passages[key] for key in reopened] == list(demo.passages[:8])
     assert all(torch.equal(flat(reopened[key]), flat(expected[key])) for key in expected)
     with pytest.raises(wb.WorkbenchError, match="other text or augmentation"):
         wb.parameterize(chat_lm, [replace(passages[0], pairs=())], out=tmp_path, **options)
@@ -125,7 +126,8 @@ def test_augmentation_sees_only_passages_and_drops_unsupported_pairs(demo):
         text = prompt.split("Passage: ")[1]
         if prompt.startswith("Rewrite"):
             return f"Put otherwise: {text}"
-        return f"1. **Question:** Which word is last?\n**Answer:** {text.split()[-1]}\n\nQuestion 2: Who? Answer 2: Zebedee"
+        last = text.split()[-1]
+        return f"1. **Question:** Which word is last?\n**Answer:** {last}\n\nQuestion 2: Who? Answer 2: Zebedee"
 
     augmented = wb.adapters.augment(demo, writer)
     assert not any(example.question in prompt for example in demo for prompt in prompts)

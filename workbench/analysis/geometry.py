@@ -222,7 +222,7 @@ def _tokens_and_mask(
                 f"The mask leaves no token in examples {preview(np.flatnonzero(~real.any(axis=1)))}."
             )
     else:
-        real = array.any(axis=2)
+        real = np.asarray(array.any(axis=2))
     if len(broken := np.flatnonzero((real & ~np.isfinite(array).all(axis=2)).any(axis=1))):
         raise WorkbenchError(f"The tokens of examples {preview(broken)} hold NaN or infinity.")
     if not array.any():

@@ -139,7 +139,7 @@ class Age(TokenNetwork):
         return [[weight for weight in self.parameters() if weight not in others], target, sampling]
 
     def _choose_keys(self, log_p: Tensor, mask: Mask, seeds: tuple[int, ...]) -> Mask:
-        """Drawn without replacement in training. At inference the likeliest, or for random masking a draw fixed by the graph."""
+        """Drawn in training. At inference the likeliest, or if masking is random a draw fixed by the graph."""
         if self.settings.masking == "learned":
             scores = (
                 log_p - torch.empty_like(log_p).exponential_().log() if self.training else log_p

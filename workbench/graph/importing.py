@@ -67,7 +67,8 @@ def import_g_retriever(
     model = untrained_model(_settings(path, config, weights, text_encoder), lm, data)
     if config.gnn_in_dim != model.text_encoder.width:
         raise WorkbenchError(
-            f"{path} reads embeddings of width {config.gnn_in_dim}, but {text_encoder} gives {model.text_encoder.width}."
+            f"{path} reads embeddings of width {config.gnn_in_dim}, "
+            f"but {text_encoder} gives {model.text_encoder.width}."
         )
     state, wanted = _our_state(path, dict(weights), model), model.network.state_dict()
     for problem, keys in (
@@ -115,7 +116,8 @@ def _our_state(path: Path, weights: dict[str, Tensor], model: GraphModel) -> dic
             raise WorkbenchError(
                 f"{path} was trained with other word embeddings than those of {model.lm.name}."
             )
-    state, lora = {}, {}
+    state: dict[str, Tensor] = {}
+    lora = {}
     for key, value in weights.items():
         if match := _LORA.fullmatch(key):
             lora[match[1], match[2]] = value

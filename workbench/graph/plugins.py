@@ -22,11 +22,12 @@ OwnModules = Mapping[str, nn.Module]
 def split_own_modules(settings: Mapping[str, Any]) -> tuple[dict[str, Any], OwnModules]:
     """The settings with each module replaced by a name that changes with its form and weights."""
     modules = {role: settings[role] for role in ROLES if isinstance(settings.get(role), nn.Module)}
-    names = {
-        role: f"{OWN_MODULE}{type(module).__name__}:{fingerprint([repr(module), tensor_fingerprint(module.state_dict())])}"
-        for role, module in modules.items()
-    }
-    return {**settings, **names}, modules
+    return {**settings, **{role: _name(module) for role, module in modules.items()}}, modules
+
+
+def _name(module: nn.Module) -> str:
+    content = fingerprint([repr(module), tensor_fingerprint(module.state_dict())])
+    return f"{OWN_MODULE}{type(module).__name__}:{content}"
 
 
 def _accepts(module: nn.Module, keyword: str) -> bool:

@@ -115,7 +115,8 @@ def load_run(
     needed = [role for role in ROLES if getattr(settings, role).startswith(OWN_MODULE)]
     if sorted(modules) != sorted(needed):
         raise WorkbenchError(
-            f"{folder} was trained with your own {preview(needed) or 'modules: none'}. Pass just those, as in encoder=MyEncoder()."
+            f"{folder} was trained with your own {preview(needed) or 'modules: none'}. "
+            "Pass just those, as in encoder=MyEncoder()."
         )
     if lm is None:
         try:

@@ -100,10 +100,12 @@ def _read_line(
     modules: Collection[str] | None,
 ) -> dict[str, LowRank]:
     with open_arrays(path) as shard:
+
+        def factor(name: str) -> torch.Tensor:
+            return torch.tensor(shard.get_slice(name)[line])
+
         return {
-            module: LowRank(
-                *(torch.tensor(shard.get_slice(f"{module}.{side}")[line]) for side in "ab"), scale
-            )
+            module: LowRank(factor(f"{module}.a"), factor(f"{module}.b"), scale)
             for module, scale in scales.items()
             if modules is None or module in modules
         }

@@ -131,7 +131,8 @@ def _fit(
 ) -> None:
     lm, network = result.lm, result.network
     states = passage_states(lm, passages, result.max_tokens)
-    rng, records = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    records: list[dict[str, float]] = []
     with progress_bar(warmup_steps + steps, "Training the hypernetwork", "step") as bar:
         for joint, count, rate in (
             (False, warmup_steps, _WARMUP_RATE),

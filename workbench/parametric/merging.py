@@ -56,10 +56,8 @@ def _averaged(updates: Sequence[LowRank], count: int) -> LowRank:
         raise WorkbenchError(
             "The rule 'average_factors' needs adapters of one rank on the same modules."
         )
-    return LowRank(
-        *(torch.stack([getattr(update, side) for update in updates]).mean(dim=0) for side in "ab"),
-        1.0,
-    )
+    a, b = (torch.stack([getattr(update, side) for update in updates]).mean(dim=0) for side in "ab")
+    return LowRank(a, b, 1.0)
 
 
 def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
@@ -71,9 +69,8 @@ def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
             generator = torch.Generator().manual_seed(
                 int(fingerprint([seed, adapter.id, module])[:15], 16)
             )
-            drawn = LowRank(
-                *(torch.randn(side.shape, generator=generator).to(side) for side in update[:2]), 1.0
-            )
+            a, b = (torch.randn(side.shape, generator=generator).to(side) for side in update[:2])
+            drawn = LowRank(a, b, 1.0)
             factors[module] = drawn._replace(scale=_norm(update) / _norm(drawn))
         return factors
 

@@ -28,7 +28,8 @@ def parametric_report(audit: ParametricAudit) -> str:
         Section(
             "Where F1 and has_answer disagree",
             [
-                "Token F1 rewards short outputs: a right but wordy one scores under 0.5, and a short wrong one can score more."
+                "Token F1 rewards short outputs: a right but wordy one scores under 0.5, "
+                "and a short wrong one can score more."
             ],
             tables=[
                 counts.rename_axis(columns=None).reset_index(),
@@ -52,7 +53,8 @@ def parametric_report(audit: ParametricAudit) -> str:
         Section(
             "Where do they act?",
             [
-                "PKS is how much a layer's FFN changes the logit lens, here on the gold answer and with no passage in the prompt."
+                "PKS is how much a layer's FFN changes the logit lens, "
+                "here on the gold answer and with no passage in the prompt."
             ],
             [audit.pks.plot()],
         ),
@@ -67,7 +69,8 @@ def parametric_report(audit: ParametricAudit) -> str:
         Section(
             "Published findings, on this run",
             [
-                f'Findings of Tang et al. (arXiv 2510.12668). "Near" means a 95% interval within {MARGIN} of zero, and "nearly identical" a cosine of at least {IDENTICAL}.'
+                f'Findings of Tang et al. (arXiv 2510.12668). "Near" means a 95% interval within '
+                f'{MARGIN} of zero, and "nearly identical" a cosine of at least {IDENTICAL}.'
             ],
             tables=[audit.findings],
         ),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -23,7 +24,10 @@ from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
 
 Judge = LanguageModel | Callable[[str, Sequence[str], str], bool]
-_JUDGE_PROMPT = "Question: {}\nCorrect answer: {}\nResponse: {}\nDoes the response give the correct answer? Reply Yes or No."
+_JUDGE_PROMPT = (
+    "Question: {}\nCorrect answer: {}\nResponse: {}\n"
+    "Does the response give the correct answer? Reply Yes or No."
+)
 _TIMED_QUESTIONS = 4
 
 
@@ -95,7 +99,7 @@ def latency(answerer: Answerer, conditions: Mapping[str, Sequence[Row]]) -> dict
     seconds = {}
     for name, rows in conditions.items():
         # Without the gold answer, which would let the runner skip decoding.
-        unscored = [Row(**{**vars(row), "answer": None}) for row in rows[:_TIMED_QUESTIONS]]
+        unscored = [replace(row, answer=None) for row in rows[:_TIMED_QUESTIONS]]
         began = time.perf_counter()
         answerer.lm.run(unscored, max_new_tokens=answerer.max_new_tokens)
         seconds[name] = (time.perf_counter() - began) / len(unscored)

@@ -166,7 +166,8 @@ def pks(
 def _measure(
     lm: LanguageModel, rows: Sequence[Row], variant: str
 ) -> tuple[list[list[str]], list[Scores]]:
-    items, scores = encode_rows(lm, rows), {}
+    items = encode_rows(lm, rows)
+    scores: dict[int, Tensor] = {}
     posts, outs = (
         [f"blocks.{layer}.hook_{name}" for layer in range(lm.n_layers)]
         for name in ("resid_post", "mlp_out")

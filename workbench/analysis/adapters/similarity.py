@@ -61,7 +61,10 @@ class Similarity:
 
     @property
     def caption(self) -> str:
-        return f"Cosine between the {self.of} of {len(self.ids):,} adapters. On average {self.common_share.mean():.0%} of an update is common to the bank."
+        return (
+            f"Cosine between the {self.of} of {len(self.ids):,} adapters. "
+            f"On average {self.common_share.mean():.0%} of an update is common to the bank."
+        )
 
     def __repr__(self) -> str:
         return f"{self.caption}\n{self.table.to_string(index=False, na_rep='', float_format=format_number)}"

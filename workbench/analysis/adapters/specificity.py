@@ -1,6 +1,6 @@
 """Does an adapter hold its own passage, or would any adapter of the bank do as well?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
+from workbench.lm.adapters import Adapter
 from workbench.lm.model import LanguageModel
 from workbench.parametric.bank import Bank
 from workbench.parametric.merging import merge, norm_matched_random
@@ -62,7 +63,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
     own = [bank.of(example.passages) for example in examples]
     sample = [bank[bank.ids[index]] for index in sorted(rng.permutation(len(bank))[:_MOST_IN_MEAN])]
     mean = merge(sample, weights=[1 / len(sample)] * len(sample))
-    adapters = {
+    adapters: dict[str, Sequence[Iterable[Adapter]]] = {
         "own": own,
         "other": [own[donor] for donor in unrelated_donors(examples, rng)],
         "mean": [(mean.scaled(len(parts)),) for parts in own],
@@ -128,7 +129,8 @@ def _is_worse(row: pd.Series) -> bool:
 def _against_own(table: pd.DataFrame, name: str, words: str) -> str:
     row = table.loc[name]
     return (
-        f"With {words}, has_answer goes from {table.loc['own', 'score']:.3f} to {row['score']:.3f} ({p_text(row['p_value'])}), "
+        f"With {words}, has_answer goes from {table.loc['own', 'score']:.3f} to {row['score']:.3f} "
+        f"({p_text(row['p_value'])}), "
         f"and the gold answer's NLL changes by {row['nll_delta']:+.2f} nats "
         f"({row['nll_delta_low']:+.2f} to {row['nll_delta_high']:+.2f}, {p_text(row['nll_p_value'])})."
     )

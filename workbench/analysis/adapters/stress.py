@@ -133,7 +133,8 @@ def run_conflict(answerer: Answerer, examples: Dataset, bank: Bank) -> TableResu
             record |= {"memorisation_ratio": ratio.value, "low": ratio.low, "high": ratio.high}
         records.append(record)
     notes = (
-        "The answer that an output names first counts. The memorisation ratio is original / (original + counterfactual).",
+        "The answer that an output names first counts. "
+        "The memorisation ratio is original / (original + counterfactual).",
     )
     return TableResult(
         "conflict", "Passages that contradict the truth", notes, pd.DataFrame(records), predictions

@@ -153,7 +153,7 @@ class _Study:
             else None
         )
         note(f"Answering {len(examples)} questions under each arm, and under other adapters.")
-        conditions = arm_conditions(examples, bank, dynamic and dynamic.bank, self.merge)
+        conditions = arm_conditions(examples, bank, dynamic.bank if dynamic else None, self.merge)
         arms = run_arms(answerer, examples, conditions, self.judge)
         specificity = run_specificity(answerer, examples, bank, seed)
         note("Measuring PKS and similarity, and running the stress tests.")
@@ -169,7 +169,9 @@ class _Study:
             pks=scores,
             stress=stress,
             costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
-            findings=findings_table(arms.predictions, noise, scores, dynamic and dynamic.cosine),
+            findings=findings_table(
+                arms.predictions, noise, scores, dynamic.cosine if dynamic else None
+            ),
             setup={
                 "model": lm.name,
                 "data": examples.name,

@@ -129,7 +129,7 @@ def load_token_audit(path: PathLike) -> Audit:
     stages = pd.DataFrame.from_dict(notes["geometry"].pop("stages"), orient="index").rename_axis(
         "stage"
     )
-    verdict = {
+    verdict: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in notes["verdict"].items()
     }
