@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 
 HEADER = "image_id,question,answer,full_answer\n"
 QUESTIONS = HEADER + "7,What color?,red,It is red.\n8,Any cup?,no,No.\n7,On what?,Desk,A desk.\n"
-BOX = {"x": 1, "y": 2, "w": 30, "h": 40}
+BOX = {"x": 1, "y": 2, "w": 30.0, "h": 40}
 ON_DESK = [{"object": "10", "name": "on"}]
 SCENES = {
     "7": {
@@ -73,6 +73,7 @@ def with_cup(**changes):
         ([{"7": SCENES["7"]}], "1 of 2 images: 8"),
         ([SCENES, with_cup(name="mug")], "image 7 a second, different scene graph"),
         ([with_cup(relations=[{"object": "9", "name": "on"}])], "image 7: .* the object 9"),
+        ([with_cup(x="n/a")], "image 7: 'x' should be a number"),
         ([with_cup(x=None)], "image 7: 'x' is empty"),
         ([{**SCENES, "8": {"objects": []}}], "image 8: 'objects' should be"),
         ([["7", "8"]], "expected GQA's scene graphs"),

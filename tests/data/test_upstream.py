@@ -121,6 +121,7 @@ def test_prepared_names_stay_text_and_graphs_may_be_bare(write, folder):
         Graph(("007", "NA", "1982", ""), ((1, "null", 0),)),
     ]
     assert "Empty graphs (1): 0." in data.notes
+    assert "2.csv has empty node or edge texts" in " ".join(data.notes)
 
 
 def test_prepared_scenes_go_by_image_and_their_splits_by_row(write, folder):

@@ -149,6 +149,8 @@ def _read_graph(nodes: Source, edges: Source) -> Graph:
             if end not in number:
                 raise row.error(f"{end} is not a node_id in {nodes.path}")
         links.append((number[head], row.optional("edge_attr"), number[tail]))
+    if "" in names.values() or any(not relation for _, relation, _ in links):
+        nodes.notes.append(f"{nodes.path.name} has empty node or edge texts, which were kept")
     return Graph(tuple(names.values()), tuple(links))
 
 

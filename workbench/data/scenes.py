@@ -108,4 +108,11 @@ def _node_text(item: Row) -> str:
     parts = [f"name: {item.text('name')}"]
     if attributes := [item.as_text(value, "attributes") for value in item.items("attributes")]:
         parts.append(f"attribute: {', '.join(attributes)}")
-    return "; ".join([*parts, f"(x,y,w,h): ({', '.join(map(item.text, 'xywh'))})"])
+    box = ", ".join(_pixels(item, name) for name in "xywh")
+    return "; ".join([*parts, f"(x,y,w,h): ({box})"])
+
+
+def _pixels(item: Row, name: str) -> str:
+    if not re.fullmatch(r"-?\d+(\.\d+)?", text := item.text(name)):
+        raise item.error(f"{name!r} should be a number of pixels, not {text!r}")
+    return text.removesuffix(".0")
