@@ -18,6 +18,7 @@ from .data.pool import load_passages as load_passages
 from .data.records import Example as Example
 from .data.records import Graph as Graph
 from .data.records import Passage as Passage
+from .data.steiner import retrieve_subgraphs as retrieve_subgraphs
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
 from .graph.importing import import_g_retriever as import_g_retriever

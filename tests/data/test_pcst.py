@@ -27,10 +27,10 @@ def test_node_prizes_count_down_and_ties_go_to_the_earlier_node():
     assert pcst.node_prizes(np.array([0.5]), 0).tolist() == [0]
 
 
-def test_equal_edges_share_their_prize():
+def test_equal_edges_share_their_prize_and_keep_their_rank():
     scores = np.array([0.9, 0.0, 0.9, -0.4, -0.8, -0.4])
-    assert pcst.edge_prizes(scores, 3).tolist() == [1.5, 2, 1.5, 0.5, 0, 0.5]
-    assert pcst.edge_prizes(scores, 9).tolist() == [2, 3, 2, 1, 1, 1]
+    assert pcst.edge_prizes(scores, 3).tolist() == pytest.approx([1.5, 1.485, 1.5, 0.5, 0, 0.5])
+    assert pcst.edge_prizes(scores, 9).tolist() == pytest.approx([2, 1.98, 2, 1, 0.99, 1])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from workbench.cli import options as shared
+from workbench.progress import note
 
 
 def audit(
@@ -29,6 +30,11 @@ def audit(
     kb: shared.Kb = None,
     hops: shared.Hops = None,
     max_triples: shared.MaxTriples = None,
+    retrieve: Annotated[
+        bool, Option("--retrieve", help="Cut each graph down to a prize-collecting Steiner tree.")
+    ] = False,
+    questions: shared.Questions = None,
+    upstream: shared.Upstream = False,
     columns: shared.Columns = None,
     seed: shared.Seed = 0,
     device: shared.Device = None,
@@ -36,20 +42,21 @@ def audit(
     prompt: shared.Prompt = "auto",
 ) -> None:
     """Train a graph soft token, audit it, and write a report."""
-    from workbench.data.loading import load_data
-
     # Read before torch is imported, so that a wrong path fails at once.
-    examples = load_data(
+    examples = shared.read_data(
         data,
+        columns,
         kb=kb,
         hops=hops,
         max_triples=max_triples,
-        columns=shared.pairs(columns, "--column") or None,
+        questions=questions,
+        upstream=upstream,
     )
     settings = shared.parse_overrides(overrides)
 
     from workbench.analysis.tokens.plan import Options
     from workbench.analysis.tokens.study import train_and_audit
+    from workbench.data.steiner import retrieve_subgraphs
     from workbench.errors import check_choice
     from workbench.graph.methods import METHODS
     from workbench.graph.runs import untrained_model
@@ -66,6 +73,10 @@ def audit(
     resolved = resolve_settings(method, preset, text, seed, settings)
     lm = load_model(model, device=device, dtype=dtype, prompt=prompt)
     subset = examples if limit is None else examples.sample(limit, seed=seed)
+    if retrieve:
+        known = len(subset.notes)
+        subset = retrieve_subgraphs(subset, text_encoder=resolved.text_encoder)
+        note(" ".join(subset.notes[known:]))
     result = train_and_audit(
         untrained_model(resolved, lm, subset), options, out, with_constant=constant
     )

@@ -15,19 +15,22 @@ def inspect(
     kb: shared.Kb = None,
     hops: shared.Hops = None,
     max_triples: shared.MaxTriples = None,
+    questions: shared.Questions = None,
+    upstream: shared.Upstream = False,
     columns: shared.Columns = None,
     json: shared.Json = False,
 ) -> None:
     """Show what was understood of a data file."""
-    from workbench.data.loading import load_data
     from workbench.store.manifest import to_json
 
-    data = load_data(
+    data = shared.read_data(
         file,
+        columns,
         kb=kb,
         hops=hops,
         max_triples=max_triples,
-        columns=shared.pairs(columns, "--column") or None,
+        questions=questions,
+        upstream=upstream,
     )
     summary, example = data.summary(), data[0]
     first = {

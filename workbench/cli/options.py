@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.data.dataset import Dataset
 
 Data = Annotated[str, Argument(help="A file, a folder, or a built-in name such as demo.")]
 Kb = Annotated[Path | None, Option(help="A triple file, for questions that come without graphs.")]
@@ -16,6 +19,10 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="Your column for a role, such as question=Frage."),
 ]
+Questions = Annotated[
+    str | None, Option(help="For a folder that G-Retriever prepared: where its questions are.")
+]
+Upstream = Annotated[bool, Option("--upstream", help="Use G-Retriever's wording and split.")]
 Limit = Annotated[int | None, Option(help="Use a random subset of this many examples.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Device = Annotated[
@@ -24,7 +31,9 @@ Device = Annotated[
 Dtype = Annotated[
     str | None, Option(help="float32, bfloat16 or float16. By default float32 on a CPU.")
 ]
-Prompt = Annotated[str, Option(help="chat, plain, or auto for the chat template if there is one.")]
+Prompt = Annotated[
+    str, Option(help="chat, plain, g-retriever, or auto for the chat template if there is one.")
+]
 Out = Annotated[Path, Option(help="A new folder for the results. The same command resumes in it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Overrides = Annotated[
@@ -38,6 +47,12 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
         if "=" not in item:
             raise WorkbenchError(f"{flag} takes NAME=VALUE, not {item!r}.")
     return dict(item.split("=", 1) for item in items or ())
+
+
+def read_data(source: str, columns: list[str] | None, **options: Any) -> "Dataset":
+    from workbench.data.loading import load_data
+
+    return load_data(source, columns=pairs(columns, "--column") or None, **options)
 
 
 def parse_overrides(items: list[str] | None) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def parametric(
     """Train an adapter for each passage, compare it with text, audit it, and write a report."""
     import workbench as wb
 
-    whole = examples = wb.load_data(data, columns=shared.pairs(columns, "--column") or None)
+    whole = examples = shared.read_data(data, columns)
     named = shared.pairs(transfer, "--transfer") or (_DEMO_TASKS if data == "demo" else {})
     tasks = {name: wb.load_data(source) for name, source in named.items()}
     settings = shared.parse_overrides(overrides)

@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError, first_line
 Selection = tuple[list[int], list[int]]
 
 _JUST_UNDER = 0.995
+_STEP_DOWN = 0.99
 _UNROOTED, _ONE_TREE, _SILENT = -1, 1, 0
 _FIX = (
     "Run `pip uninstall -y pcst-fast pcst-fast2 && pip install pcst-fast2`: the two packages "
@@ -38,9 +39,15 @@ def node_prizes(scores: Float[np.ndarray, " node"], k: int) -> Float[np.ndarray,
 
 
 def edge_prizes(scores: Float[np.ndarray, " edge"], k: int) -> Float[np.ndarray, " edge"]:
-    """k, k - 1, ..., 1 for the best distinct scores, each shared by the edges that have it."""
+    """k, k - 1, ..., 1 for the best distinct scores, each shared by the edges that have it.
+
+    As in G-Retriever, a share stays below the one before, or a rare poor match would beat a common good one.
+    """
     distinct, level, sharers = np.unique(scores, return_inverse=True, return_counts=True)
-    return (node_prizes(distinct, k) / sharers)[level]
+    shares = node_prizes(distinct, k) / sharers
+    for rank in reversed(range(max(0, len(shares) - k), len(shares) - 1)):
+        shares[rank] = min(shares[rank], _STEP_DOWN * shares[rank + 1])
+    return shares[level]
 
 
 def solve(problem: Problem) -> Selection:
