@@ -9,14 +9,20 @@ ARTICLES = frozenset(("a", "an", "the"))
 # Chinese and Japanese have no spaces, so each character is a word.
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\s{_IDEOGRAPHS}]+")
+# A decimal point, a minus sign, and the sign in C#.
+_PART_OF_A_WORD = re.compile(r"(?<=\d)\.(?=\d)|(?<![\w-])-(?=\d)|(?<=\w)#")
 
 
 def words(text: str) -> Words:
-    """Lower-cased words without punctuation or articles, unless that would leave nothing."""
+    """Lower-cased words without punctuation or a leading article. The A of "Serie A" stays."""
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", unicodedata.normalize("NFKC", text).casefold())
-    spaced = "".join(" " if _separates(text, place) else char for place, char in enumerate(text))
-    found = _WORD.findall(spaced) or text.split()
-    return tuple(word for word in found if word not in ARTICLES) or tuple(found)
+    meaningful = {match.start() for match in _PART_OF_A_WORD.finditer(text)}
+    spaced = "".join(
+        " " if _separates(char) and place not in meaningful else char
+        for place, char in enumerate(text)
+    )
+    found = tuple(_WORD.findall(spaced) or text.split())
+    return found[1:] if len(found) > 1 and found[0] in ARTICLES else found
 
 
 def find(text: Words, part: Words) -> int | None:
@@ -29,8 +35,5 @@ def contains(text: Words, part: Words) -> bool:
     return find(text, part) is not None
 
 
-def _separates(text: str, place: int) -> bool:
-    char = text[place]
-    if char == "." and text[place - 1 : place].isdigit() and text[place + 1 : place + 2].isdigit():
-        return False
+def _separates(char: str) -> bool:
     return char in "|$`<>" or unicodedata.category(char).startswith("P")

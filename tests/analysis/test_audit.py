@@ -198,3 +198,41 @@ def test_nan_tokens_are_refused_by_id(train_tiny):
     broken.network.projector[-1].bias.data[0] = float("nan")
     with pytest.raises(wb.WorkbenchError, match="NaN"):
         wb.audit(broken)
+
+
+def test_an_intervention_that_edits_in_place_changes_only_itself(model, audit):
+    def erased(rows):
+        for row in rows:
+            row.soft_tokens[:] = 0
+        return rows
+
+    nll = wb.audit(model, interventions=[erased]).conditions.nll
+    assert nll[["real", "erased"]].tolist() == pytest.approx(
+        audit.conditions.nll[["real", "zero_token"]].tolist(), rel=1e-4
+    )
+
+
+def test_overlapping_splits_are_refused_or_reported(train_tiny, toy):
+    splits = toy.split()
+    with pytest.raises(wb.WorkbenchError, match="more than one split"):
+        train_tiny(data=splits._replace(test=splits.train[:12]))
+    renamed = splits.train[:12].map(
+        lambda example: replace(example, id=f"again-{example.id}", group="")
+    )
+    result = wb.audit(train_tiny(data=splits._replace(test=renamed), max_steps=0), interventions=[])
+    assert any("12 of 12 audited examples share a graph" in message for message in result.warnings)
+
+
+def test_a_wrapped_models_stored_audit_is_never_stale(lm, model, toy, text_encoder, tmp_path):
+    def run(out, train=toy[:20], **options):
+        wrapped = wb.wrap(
+            model.tokens, train=train, test=toy[40:], text_encoder=text_encoder, **options
+        )
+        return wb.audit(wrapped, interventions=[], max_new_tokens=1, out=tmp_path / out)
+
+    assert run("ours", lm=lm).summary() == run("ours", lm=lm).summary()
+    with pytest.raises(wb.WorkbenchError, match=r"run\.train"):
+        run("ours", train=toy[20:40], lm=lm)
+    run("theirs", answer=lambda rows: ["red"] * len(rows))
+    with pytest.raises(wb.WorkbenchError, match="answer_function"):
+        run("theirs", answer=lambda rows: ["blue"] * len(rows))

@@ -241,3 +241,14 @@ def test_capture_sees_a_rows_edits(lm):
         lm, [row, replace(row, edits=(wb.Edit(SITE, "last_prompt", torch.zeros_like),))], SITE
     )
     assert cache[SITE].any(axis=1).tolist() == [True, False]
+
+
+def test_a_series_keeps_its_ids_and_a_swapped_cache_is_not_decoded(lm, model, toy):
+    texts = pd.Series(TEXTS).sample(frac=1, random_state=0)
+    assert wb.capture(lm, texts, SITE).labels.text.to_dict() == {
+        str(key): text for key, text in texts.items()
+    }
+    with pytest.raises(wb.WorkbenchError, match="not a DataFrame"):
+        wb.capture(lm, texts.to_frame("text"), SITE)
+    with pytest.raises(wb.WorkbenchError, match="other examples' tokens"):
+        wb.decode(wb.capture(model, toy, "soft_token", intervention="graph_swap"), toy)

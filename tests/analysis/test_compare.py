@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.tiny import tiny_lm
 from workbench.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
@@ -78,3 +79,13 @@ def test_three_channels_get_the_same_facts(train_tiny, chat_lm):
     ]
     assert table.nll_delta.dropna().abs().min() > 0
     assert result.plot().data
+
+
+def test_another_prompt_is_a_difference_and_no_seed(train_tiny):
+    plain, chat = (
+        wb.audit(train_tiny(lm=tiny_lm(chat=chat), max_steps=0), interventions=[], max_new_tokens=1)
+        for chat in (False, True)
+    )
+    result = wb.compare(plain, chat)
+    assert result.differing == ("model_details.prompt",)
+    assert len(result.by_seed) == len(wb.compare(plain, plain).by_seed) == 2

@@ -27,6 +27,7 @@ from workbench.parametric.bank import Bank
         ("church", ["Catholic Church", "Church"], [1, 1, 1]),
         ("New Jersey", ["New York"], [0, 0, 0.5]),
         ("female", ["male"], [0, 0, 0]),
+        ("yes, no doubt", ["no"], [0, 0, 0.5]),
         ("", ["x"], [0, 0, 0]),
     ],
 )
@@ -101,11 +102,6 @@ def test_each_arm_gets_its_own_evidence_and_the_judge_is_heard(chat_lm, demo, ba
     alone = chat_lm.run(asked["pt_rag"], max_new_tokens=0).nll.mean()
     assert result.table.set_index("condition").nll["pt_rag"] == pytest.approx(alone, rel=1e-4)
     assert set(result.table.judged) == {np.mean(["color" in example.question for example in demo])}
-    assert set(
-        wb.adapters.arms(
-            chat_lm, demo[:4], bank, judge=chat_lm, max_new_tokens=1
-        ).predictions.judged
-    ) <= {0, 1}
     with pytest.raises(wb.WorkbenchError, match="True or False"):
         wb.adapters.arms(chat_lm, demo[:4], bank, judge=lambda *_: "no", max_new_tokens=1)
 
@@ -220,6 +216,9 @@ def test_the_command_writes_resumes_and_reopens(chat_lm, text_encoder, tmp_path,
     assert list(summary["arms"]) == ["vanilla", "t_rag", "p_rag", "pt_rag", "dyp_rag", "dypt_rag"]
     assert list(summary["stress"]) == ["noise", "conflict", "transfer"]
     assert audit.summary() == summary
+    assert [
+        "unfitted" in row["status"] for row in summary["findings"] if "DyP" in row["finding"]
+    ] == [True] * 2
     assert summary["costs"]["p_rag"]["bytes_per_passage"] == 4 * 2 * 3 * 2 * (32 + 48)
     assert "Published findings" in (out / "report.html").read_text(encoding="utf-8")
     assert main(command) == 0
@@ -253,3 +252,53 @@ def test_bad_data_is_refused_before_any_training(chat_lm, demo, toy, tmp_path):
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.audit_parametric(chat_lm, data, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_model_judge_rules_by_its_likelier_reply(chat_lm, demo, bank, monkeypatch):
+    judge = tiny_lm(chat=True)
+    monkeypatch.setattr(
+        judge,
+        "run",
+        lambda rows, **_: pd.DataFrame(
+            {"nll": [float(("color" in row.question) != (row.answer == "Yes")) for row in rows]}
+        ),
+    )
+    table = wb.adapters.arms(chat_lm, demo, bank, judge=judge, max_new_tokens=1).predictions
+    assert table.judged.tolist() == table.question.str.contains("color").tolist()
+    assert table.judged.nunique() == 2
+
+
+def test_an_edited_judge_does_not_get_the_old_rulings(chat_lm, demo, bank, text_encoder, tmp_path):
+    options = {
+        "bank": bank,
+        "hypernetwork_steps": 0,
+        "stress": [],
+        "max_new_tokens": 1,
+        "text_encoder": text_encoder,
+        "out": tmp_path,
+    }
+    for _ in range(2):
+        assert (
+            wb.audit_parametric(
+                chat_lm, demo[:5], judge=lambda *_: True, **options
+            ).arms.table.judged.min()
+            == 1
+        )
+    with pytest.raises(wb.WorkbenchError, match="another judge"):
+        wb.audit_parametric(chat_lm, demo[:5], judge=lambda *_: False, **options)
+
+
+def test_leaks_cuts_and_other_texts_in_a_bank_are_reported(chat_lm, demo):
+    example = demo[0]
+    leaky = replace(
+        example.passages[0], pairs=(QuestionAnswer(example.question, example.answers[0]),)
+    )
+    bank = wb.parameterize(chat_lm, [leaky, *demo.passages[1:]], steps=5, max_passage_tokens=3)
+    with pytest.warns(
+        wb.WorkbenchWarning, match=f"trained on 1 of the evaluation questions: {example.id}"
+    ):
+        notes = " ".join(wb.adapters.arms(chat_lm, demo, bank, max_new_tokens=1).notes)
+    assert f"{len(bank)} of {len(bank)} passages were cut" in notes
+    assert "hit max_new_tokens" in notes
+    with pytest.raises(wb.WorkbenchError, match="other texts of the same ids"):
+        bank.of([replace(leaky, text="Something else.")])

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from scipy.special import softmax
 from scipy.stats import entropy, ttest_rel
 
 import workbench as wb
-from tests.tiny import WIDTH, save_peft_adapter, tiny_lm
+from tests.tiny import WIDTH, save_peft_adapter, tiny_hf_model, tiny_lm, tiny_tokenizer
 from workbench.analysis.adapters import pks as measuring
 
 PROMPTS = ["the cat sat on a mat and saw", "a dog", "what colour is the box?"]
@@ -105,3 +107,28 @@ def test_bad_requests_are_refused(lm):
     ]:
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.pks(lm, *arguments, **options)
+
+
+def test_responses_that_carry_ids_are_joined_on_them(lm):
+    prompts, responses = (
+        dict(zip("abc", PROMPTS, strict=True)),
+        dict(zip("cba", RESPONSES[::-1], strict=True)),
+    )
+    assert np.array_equal(
+        wb.pks(lm, prompts, responses).scores, wb.pks(lm, PROMPTS, RESPONSES).scores
+    )
+    with pytest.raises(wb.WorkbenchError, match="lacks the ids 0, 1, 2"):
+        wb.pks(lm, PROMPTS, responses)
+
+
+def test_half_precision_adds_no_floor():
+    model = tiny_hf_model("llama")
+    model.model.layers[0].mlp.down_proj.weight.data *= 1e-3
+    model = model.bfloat16()
+    half, full = (
+        wb.load_model(copy.deepcopy(model), tokenizer=tiny_tokenizer(), dtype=dtype)
+        for dtype in ("bfloat16", "float32")
+    )
+    assert wb.pks(half, PROMPTS, RESPONSES).scores[:, 0] == pytest.approx(
+        wb.pks(full, PROMPTS, RESPONSES).scores[:, 0], rel=0.3
+    )

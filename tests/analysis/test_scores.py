@@ -7,6 +7,13 @@ from workbench.analysis import scores
     ("output", "answers", "exact", "accuracy", "hit", "first", "f1"),
     [
         ("wrong|right", ["right"], 0, 1, 1, 0, 2 / 3),
+        ("wrong\nright", ["right"], 0, 1, 1, 0, 2 / 3),
+        ("wrong, right", ["right"], 0, 1, 1, 0, 1),
+        ("Paris, Texas", ["Paris, Texas"], 1, 1, 1, 1, 1),
+        ("Serie B", ["Serie A"], 0, 0, 0, 0, 0),
+        ("-5", ["5"], 0, 0, 0, 0, 0),
+        ("C#", ["C"], 0, 0, 0, 0, 0),
+        ("1990-1995", ["1995"], 0, 1, 1, 1, 1),
         ("female", ["male"], 0, 0, 0, 0, 0),
         ("The Dutch.", ["dutch"], 1, 1, 1, 1, 1),
         ("It is in Dutch, I think", ["Dutch"], 0, 1, 1, 1, 1),

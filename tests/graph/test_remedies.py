@@ -334,3 +334,21 @@ def test_a_setting_that_would_do_nothing_is_refused(train_tiny):
     ]:
         with pytest.raises(wb.WorkbenchError, match=message):
             train_tiny(method, **options)
+
+
+def test_a_module_that_computes_differently_is_another_run(train_tiny, tmp_path):
+    class Scaled(nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        def forward(self, x, edge_index):
+            return self.factor * x
+
+    for _ in range(2):
+        train_tiny(encoder=Scaled(1.0), max_steps=0, out=tmp_path)
+    with pytest.raises(wb.WorkbenchError, match=r"settings\.encoder"):
+        train_tiny(encoder=Scaled(2.0), max_steps=0, out=tmp_path)
+    Scaled.forward = lambda self, x, edge_index: self.factor + x
+    with pytest.raises(wb.WorkbenchError, match=r"settings\.encoder"):
+        train_tiny(encoder=Scaled(1.0), max_steps=0, out=tmp_path)

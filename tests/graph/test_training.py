@@ -190,6 +190,7 @@ def test_the_paper_preset_has_the_papers_sizes():
         paper.max_steps,
     ) == (1e-5, 8, 10, 2, None)
     assert resolve_settings("g-retriever", "cpu", True, 0, {"epochs": 3}).max_steps is None
+    assert resolve_settings("g-retriever", "cpu", True, 0, {"max_steps": 500}).epochs == 500
 
 
 def test_both_graph_formats():

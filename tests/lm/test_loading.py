@@ -108,3 +108,10 @@ def test_hub_failures_name_the_fix(complaint, offline, message, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", offline)
     with pytest.raises(wb.WorkbenchError, match=message), loading_from_hub("some/name", "model"):
         raise OSError(complaint)
+
+
+def test_a_base_model_with_a_chat_template_is_warned_about(tmp_path):
+    tiny_hf_model("llama").save_pretrained(tmp_path)
+    tiny_tokenizer(chat=True).save_pretrained(tmp_path)
+    with pytest.warns(wb.WorkbenchWarning, match="prompt='plain'"):
+        wb.load_model(tmp_path)

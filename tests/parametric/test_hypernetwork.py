@@ -20,7 +20,6 @@ def network(chat_lm, bank, demo):
 def test_it_learns_and_serves_only_unseen_passages(network, bank, demo):
     history = network.history
     assert history.mse[39] < history.mse[0]
-    assert network.relative_error(bank, demo.passages[8:]) < 0.8
     unseen = network.adapters(demo.passages[8:]).values()
     assert all(
         own.a.any() and own.b.any() for adapter in unseen for own in adapter.factors().values()
@@ -32,6 +31,37 @@ def test_it_learns_and_serves_only_unseen_passages(network, bank, demo):
     )
     with pytest.raises(wb.WorkbenchError, match="was trained on"):
         network.adapters(demo.passages[7:])
+
+
+def test_its_error_is_measured_on_updates(network, bank, demo):
+    made = network.adapters(demo.passages[8:])
+    ours, theirs = (
+        torch.cat(
+            [
+                (own.scale * own.b @ own.a).flatten()
+                for key in made
+                for _, own in sorted(source[key].factors().items())
+            ]
+        )
+        for source in (made, bank)
+    )
+    expected = (ours - theirs).square().sum() / theirs.square().sum()
+    assert network.relative_error(bank, demo.passages[8:]) == pytest.approx(
+        expected.item(), rel=1e-3
+    )
+
+
+def test_its_bank_is_merged_by_the_rule_it_was_trained_for(chat_lm, bank, demo):
+    network = wb.adapters.train_hypernetwork(
+        chat_lm, bank, passages=demo.passages[:3], warmup_steps=2, steps=0, merge="average_factors"
+    )
+    unseen = demo.passages[3:5]
+    made = network.adapters(unseen)
+    (merged,) = made.of(unseen)
+    assert {own.scale for adapter in made.values() for own in adapter.factors().values()} == {1}
+    assert merged.key == wb.adapters.merge(made.values(), rule="average_factors").key
+    with pytest.raises(wb.WorkbenchError, match="scaled adapters"):
+        wb.adapters.merge([merged.scaled(0)], rule="average_factors")
 
 
 def test_its_input_is_the_last_tokens_final_hidden_state(chat_lm, demo):

@@ -1,6 +1,6 @@
 """What a capture runs on: rows, their labels, and the values known before the model runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,9 @@ def capture_inputs(
         raise WorkbenchError(
             "intervention= applies to a trained model. Change the rows yourself instead."
         )
-    if isinstance(data, Iterable) and not isinstance(data, str | dict | Dataset):
+    if isinstance(data, Iterable) and not isinstance(
+        data, str | Mapping | Dataset | pd.Series | pd.DataFrame
+    ):
         data = list(data)
     if isinstance(data, Dataset | list) and len(data) and isinstance(data[0], Example):
         examples = as_dataset(data)

@@ -133,10 +133,13 @@ def _adapter_measures(audit: Any) -> dict[str, Any]:
 
 def _by_seed(settings: pd.DataFrame, measures: pd.DataFrame) -> pd.DataFrame:
     # A seed also changes how many examples the split by group leaves.
-    others = settings.drop(
-        columns=[name for name in settings if name.endswith("seed") or name == "examples"]
+    seeds = [name for name in settings if name.endswith("seed")]
+    others, everything = (
+        pd.Series([repr(list(values)) for values in part.to_numpy()], index=settings.index)
+        for part in (settings.drop(columns=[*seeds, "examples"], errors="ignore"), settings)
     )
-    groups = measures.groupby([repr(list(values)) for values in others.to_numpy()], sort=False)
+    # Runs with the same seed are repeats or differ in something unrecorded, and are not pooled.
+    groups = measures.groupby([others, everything.groupby(everything).cumcount()], sort=False)
     table = groups[["score", "cosine", "swap"]].agg(["mean", "std"])
     table.columns = ["_".join(name) for name in table.columns]
     table.insert(0, "runs", [", ".join(part.index) for _, part in groups])

@@ -47,6 +47,7 @@ def run_conditions(
     table = (
         pd.concat(shards).drop_duplicates("key").set_index("key").loc[keys].reset_index(drop=True)
     )
+    table["output_cut"] = (table["output_tokens"] >= max_new_tokens) & (max_new_tokens > 0)
     table.insert(0, "id", [row.id for row in rows])
     table.insert(0, "condition", [name for name, own in conditions.items() for _ in own])
     return table

@@ -1,8 +1,9 @@
 """Task scores of one output against its gold answers, each from 0 to 1.
 
-An output may list several answers, separated by "|". Matches respect word boundaries.
+An output may list several answers, separated by "|" or by line breaks. Matches respect word boundaries.
 """
 
+import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,17 +13,22 @@ import pandas as pd
 from workbench.text import ARTICLES, Words, contains, find, words
 
 Score = Callable[[str, Sequence[str]], float]
+_ITEM_END = re.compile(r"[|\n]")
 
 
 def _distinct(texts: Iterable[str]) -> list[Words]:
     return [item for item in dict.fromkeys(map(words, texts)) if item]
 
 
+def _items(output: str) -> list[Words]:
+    return _distinct(_ITEM_END.split(output))
+
+
 def accuracy(output: str, answers: Sequence[str]) -> float:
     """The share of gold answers that occur in the output, as RoG and G-Retriever define it."""
     gold, items = (
         _distinct(answers),
-        _distinct([output] if any("|" in a for a in answers) else output.split("|")),
+        [words(output)] if any("|" in a for a in answers) else _items(output),
     )
     return sum(any(contains(item, answer) for item in items) for answer in gold) / max(len(gold), 1)
 
@@ -33,19 +39,22 @@ def hit(output: str, answers: Sequence[str]) -> float:
 
 
 def hit_at_1(output: str, answers: Sequence[str]) -> float:
-    """Whether a gold answer occurs in the first item of the output."""
-    return hit(output.split("|")[0], answers)
+    """Whether a gold answer occurs in the first item, starting before any comma or semicolon."""
+    first = _ITEM_END.split(output.strip())[0]
+    reach = len(words(re.split(r"[,;]\s", first)[0]))
+    places = (find(words(first), answer) for answer in _distinct(answers))
+    return float(any(place is not None and place < reach for place in places))
 
 
 def exact_match(output: str, answers: Sequence[str]) -> float:
     """Whether the output lists exactly the gold answers, in any order."""
-    items = set(_distinct(output.split("|")))
-    return float(bool(items) and items == set(_distinct("|".join(answers).split("|"))))
+    items = set(_items(output))
+    return float(bool(items) and items == set(_items("|".join(answers))))
 
 
 def f1(output: str, answers: Sequence[str]) -> float:
     """The harmonic mean of `accuracy` and the share of listed items that hold a gold answer."""
-    gold, items = _distinct(answers), _distinct(output.split("|"))
+    gold, items = _distinct(answers), _items(output)
     precision = sum(any(contains(item, answer) for answer in gold) for item in items) / max(
         len(items), 1
     )
@@ -72,8 +81,11 @@ GRAPH_SCORES: dict[str, Score] = {
 
 
 def has_answer(output: str, answers: Sequence[str]) -> float:
-    """Whether the answer or one of its aliases occurs in the output."""
-    return float(any(contains(words(output), answer) for answer in _distinct(answers)))
+    """Whether the answer or one of its aliases occurs in the output. Of yes and no, the first counts."""
+    gold = _distinct(answers)
+    if gold in ([("yes",)], [("no",)]):
+        return float(first_named(output, ("yes", "no")) in gold)
+    return float(any(contains(words(output), answer) for answer in gold))
 
 
 def equals_answer(output: str, answers: Sequence[str]) -> float:
@@ -82,8 +94,12 @@ def equals_answer(output: str, answers: Sequence[str]) -> float:
 
 def token_f1(output: str, answers: Sequence[str]) -> float:
     """SQuAD's overlap of words, with the alias that fits best."""
-    said = Counter(words(output))
-    shared = [((said & Counter(answer)).total(), len(answer)) for answer in _distinct(answers)]
+
+    def bag(text: Words) -> Counter[str]:
+        return Counter([word for word in text if word not in ARTICLES] or text)
+
+    said = bag(words(output))
+    shared = [((said & gold).total(), gold.total()) for gold in map(bag, _distinct(answers))]
     return max(
         (harmonic_mean(count / said.total(), count / length) for count, length in shared if count),
         default=0.0,

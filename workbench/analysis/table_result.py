@@ -18,6 +18,7 @@ _DETAILS = [
     "nll_delta_low",
     "nll_delta_high",
     "evidence_cut",
+    "output_cut",
     "edges",
 ]
 

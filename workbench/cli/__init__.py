@@ -35,6 +35,12 @@ def main(arguments: list[str] | None = None) -> int:
             )
         except WorkbenchError as error:
             return _fail(str(error))
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
+                raise
+            return _fail(
+                "The GPU ran out of memory. Run the same command with a lower --token-budget, such as 2048."
+            )
         except typer.TyperException as error:
             return _fail(f"{error.format_message()} See workbench --help.")
 

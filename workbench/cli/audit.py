@@ -36,6 +36,8 @@ def audit(
     questions: shared.Questions = None,
     upstream: shared.Upstream = False,
     columns: shared.Columns = None,
+    max_new_tokens: shared.MaxNewTokens = None,
+    token_budget: shared.TokenBudget = None,
     seed: shared.Seed = 0,
     device: shared.Device = None,
     dtype: shared.Dtype = None,
@@ -68,10 +70,11 @@ def audit(
         if interventions in ("quick", "all")
         else [name.strip() for name in interventions.split(",")]
     )
-    options = Options(interventions=chosen, metric=metric, seed=seed)
+    options = Options(interventions=chosen, metric=metric, max_new_tokens=max_new_tokens, seed=seed)
     check_choice("method", method, METHODS)
     resolved = resolve_settings(method, preset, text, seed, settings)
     lm = load_model(model, device=device, dtype=dtype, prompt=prompt)
+    lm.token_budget = token_budget or lm.token_budget
     subset = examples if limit is None else examples.sample(limit, seed=seed)
     if retrieve:
         known = len(subset.notes)

@@ -24,7 +24,11 @@ Questions = Annotated[
 ]
 Upstream = Annotated[bool, Option("--upstream", help="Use G-Retriever's wording and split.")]
 Limit = Annotated[int | None, Option(help="Use a random subset of this many examples.")]
-Seed = Annotated[int, Option(help="Fixes every random choice.")]
+MaxNewTokens = Annotated[int | None, Option(min=1, help="The longest output.")]
+TokenBudget = Annotated[
+    int | None, Option(min=1, help="Tokens in a batch. Lower it if memory runs out.")
+]
+Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
 Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")
 ]

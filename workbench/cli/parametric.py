@@ -46,6 +46,8 @@ def parametric(
     preset: Annotated[str, Option(help="cpu or paper.")] = "cpu",
     overrides: shared.Overrides = None,
     columns: shared.Columns = None,
+    max_new_tokens: shared.MaxNewTokens = None,
+    token_budget: shared.TokenBudget = None,
     seed: shared.Seed = 0,
     device: shared.Device = None,
     dtype: shared.Dtype = None,
@@ -60,13 +62,13 @@ def parametric(
     settings = shared.parse_overrides(overrides)
     if limit:
         examples = examples.sample_groups(limit, seed=seed)
+    searched = wb.load_passages(pool) if pool else whole.passages
     if retrieve or pool:
-        examples = wb.retrieve_passages(
-            examples, pool=wb.load_passages(pool) if pool else whole.passages, k=top_k
-        )
+        examples = wb.retrieve_passages(examples, pool=searched, k=top_k)
     if adapters and augment != "file":
         raise WorkbenchError("--augment does not apply with --adapters, as nothing is trained.")
 
+    from workbench.analysis.adapters.answering import NEW_TOKENS
     from workbench.analysis.adapters.study import top_passages
     from workbench.parametric.training import bank_settings
     from workbench.store.manifest import MANIFEST
@@ -75,6 +77,7 @@ def parametric(
         preset, seed, {name: value for name, value in settings.items() if name != "text_encoder"}
     )
     lm = wb.load_model(model, device=device, dtype=dtype, prompt=prompt)
+    lm.token_budget = token_budget or lm.token_budget
 
     def other_model(name: str) -> "wb.LanguageModel":
         return lm if name == model else wb.load_model(name, device=device, dtype=dtype)
@@ -83,11 +86,12 @@ def parametric(
         examples = wb.adapters.augment(
             top_passages(examples, top_k), None if augment == "none" else other_model(augment)
         )
+    known = {passage.id: passage for passage in searched} if pool else whole
     result = wb.audit_parametric(
         lm,
         examples,
         out=out,
-        bank=wb.load_adapters(adapters, passages=None if (adapters / MANIFEST).exists() else whole)
+        bank=wb.load_adapters(adapters, passages=None if (adapters / MANIFEST).exists() else known)
         if adapters
         else None,
         top_k=top_k,
@@ -96,6 +100,7 @@ def parametric(
         stress=[] if stress == "none" else [name.strip() for name in stress.split(",")],
         transfer=tasks,
         judge=other_model(judge) if judge else None,
+        max_new_tokens=max_new_tokens or NEW_TOKENS,
         preset=preset,
         seed=seed,
         **settings,

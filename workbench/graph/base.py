@@ -144,6 +144,6 @@ class TokenModel(ABC):
     def run(self, rows: Iterable[Row], *, max_new_tokens: int = 32) -> pd.DataFrame:
         return self.lm.run(rows, max_new_tokens=max_new_tokens)
 
+    @abstractmethod
     def details(self) -> dict[str, Any]:
         """The settings to show in a report."""
-        return {"text": self.text}

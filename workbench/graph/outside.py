@@ -1,5 +1,6 @@
 """Somebody else's model, given as a function from examples to tokens."""
 
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, preview
 from workbench.files import PathLike
-from workbench.fingerprint import tensor_fingerprint
 from workbench.graph.base import Stages, TokenModel
 from workbench.graph.settings import GRAPH_FORMATS
 from workbench.lm.model import LanguageModel
@@ -81,16 +81,24 @@ class OutsideModel(TokenModel):
         return table
 
     def provenance(self) -> dict[str, Any]:
-        """A function cannot be hashed, so what it gives for some test examples stands for it."""
-        sample = self.splits.test[:8]
+        """An audit also hashes every token. An answer function cannot be, so it never matches."""
         return {
-            "name": self.name,
-            "text": self.text,
-            "tokens": tensor_fingerprint({"": self.tokens(sample)}),
-            "answers": self.run(self.rows(sample))[["output", "nll"]].to_dict("list")
+            **self.details(),
+            "train": self.splits.train.fingerprint,
+            "text_encoder": self.text_encoder([self.splits.train[0].question])[0, :8].round(3),
+            "answer_function": f"cannot be compared, {uuid.uuid4().hex[:8]}"
             if self.answers_itself
             else None,
             "model": None if self.known_lm is None else self.lm.provenance(),
+        }
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "method": self.name,
+            "text": self.text,
+            "graph_format": self.graph_format,
+            "max_graph_tokens": self.max_graph_tokens,
+            "ordered_slots": self.ordered_slots,
         }
 
     def __repr__(self) -> str:

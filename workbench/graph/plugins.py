@@ -26,8 +26,36 @@ def split_own_modules(settings: Mapping[str, Any]) -> tuple[dict[str, Any], OwnM
 
 
 def _name(module: nn.Module) -> str:
-    content = fingerprint([repr(module), tensor_fingerprint(module.state_dict())])
+    parts = [
+        [
+            [] if type(part).__module__.startswith("torch") else _code(type(part)),
+            {
+                key: value
+                for key, value in vars(part).items()
+                if isinstance(value, int | float | str)
+                and key != "training"
+                and not key.startswith("_")
+            },
+        ]
+        for part in module.modules()
+    ]
+    content = fingerprint([repr(module), parts, tensor_fingerprint(module.state_dict())])
     return f"{OWN_MODULE}{type(module).__name__}:{content}"
+
+
+def _code(kind: type) -> list[str]:
+    """The class's own methods, compiled, since a class from a notebook has no source file."""
+    codes = [value.__code__ for value in vars(kind).values() if inspect.isfunction(value)]
+    return [
+        repr(
+            [
+                code.co_code,
+                code.co_names,
+                [own for own in code.co_consts if isinstance(own, int | float | str)],
+            ]
+        )
+        for code in codes
+    ]
 
 
 def _accepts(module: nn.Module, keyword: str) -> bool:

@@ -1,6 +1,7 @@
 """Train a soft-token model, and keep or reopen the run."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -133,6 +134,9 @@ def load_run(
         raise WorkbenchError(
             f"{folder} was trained with another prompt: load the model with prompt={trained_on['prompt']!r}."
         )
+    if (dtype := manifest["identity"]["model"]["dtype"]) != lm.details()["dtype"]:
+        message = f"{folder} was trained in {dtype}, so results in {lm.dtype} can differ slightly."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     encoder = load_text_encoder(text_encoder or settings.text_encoder)
     if encoder.weights_id != manifest["identity"]["text_encoder"]:
         raise WorkbenchError(
@@ -171,6 +175,9 @@ def _check_data(splits: Splits) -> None:
             f"validation need at least {_SMALLEST_SPLIT} each. Use more data, or more distinct groups."
         )
     examples = [example for part in splits for example in part]
+    counts = Counter((example.id, example.question) for example in examples)
+    if repeated := [key for (key, _), count in counts.items() if count > 1]:
+        raise WorkbenchError(f"These examples are in more than one split: {preview(repeated)}.")
     if unanswered := [example.id for example in examples if not example.answers]:
         raise WorkbenchError(
             f"These examples have no answer: {preview(unanswered)}. Leave them out with "

@@ -152,6 +152,9 @@ def resolve_settings(
         values["projector"] = "gelu"
     if method == "age" and preset == "paper":
         values |= {"layers": 2, "learning_rate": 1e-4}
+    # Whichever of the two is set, the preset's other must not cut it short unnoticed.
     if "epochs" in overrides:
-        values["max_steps"] = None  # Or the preset's cap would cut the epochs short unnoticed.
+        values["max_steps"] = None
+    elif isinstance(overrides.get("max_steps"), int):
+        values["epochs"] = max(1, overrides["max_steps"])
     return Settings(method=method, text=text, seed=seed, **{**values, **overrides})

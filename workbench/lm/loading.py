@@ -53,6 +53,13 @@ def load_model(
             WorkbenchWarning,
             stacklevel=2,
         )
+    if prompt == "auto" and not isinstance(model, nn.Module) and not lm.prompter.knows_turn_end:
+        warnings.warn(
+            f"{name} has a chat template but does not list its end of turn as an end token, as is the case for "
+            "base models. If it is one, pass prompt='plain'; if not, prompt='chat'.",
+            WorkbenchWarning,
+            stacklevel=2,
+        )
     _check_wiring(lm)
     return lm
 

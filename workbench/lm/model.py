@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -92,6 +92,14 @@ class LanguageModel:
         with self.frozen():
             return self.unembed(self.final_norm(residual))
 
+    def exact_lens(self) -> Callable[[Tensor], Tensor]:
+        """The lens in float32 whatever the model's dtype, whose rounding would pass for a divergence."""
+        norm = self.hf_model.base_model.get_submodule(self.family.final_norm)
+        head = self.hf_model.get_output_embeddings()
+        if self.dtype != torch.float32:
+            norm, head = copy.deepcopy(norm).float(), copy.deepcopy(head).float()
+        return lambda residual: self._capped(head(norm(residual.to(norm.weight)).to(head.weight)))
+
     def final_norm(self, residual: Float[Tensor, "... width"]) -> Float[Tensor, "... width"]:
         norm = self.hf_model.base_model.get_submodule(self.family.final_norm)
         return norm(torch.as_tensor(residual).to(norm.weight.device, self.dtype))
@@ -153,7 +161,9 @@ class LanguageModel:
             ).last_hidden_state
 
     def unembed(self, hidden: Float[Tensor, "... width"]) -> Float[Tensor, "... vocabulary"]:
-        logits = self.hf_model.get_output_embeddings()(hidden).float()
+        return self._capped(self.hf_model.get_output_embeddings()(hidden).float())
+
+    def _capped(self, logits: Tensor) -> Tensor:
         cap = getattr(self.hf_model.config, "final_logit_softcapping", None)
         return torch.tanh(logits / cap) * cap if cap else logits
 
@@ -173,6 +183,14 @@ class LanguageModel:
         return fingerprint(
             sorted(tensor_fingerprint({"": sample.bfloat16()}) for sample in samples)
         )
+
+    def details(self) -> dict[str, str]:
+        """What tells two loads of one name apart, for a report."""
+        return {
+            "checkpoint": self.checkpoint_id(),
+            "prompt": self.prompter.style,
+            "dtype": str(self.dtype).removeprefix("torch."),
+        }
 
     def provenance(self) -> dict[str, Any]:
         """All that the model adds to a result. Weights are hashed anew, as they may have changed."""

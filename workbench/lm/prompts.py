@@ -66,6 +66,7 @@ class Prompter:
             raise WorkbenchError("The tokenizer has no end token. Set tokenizer.eos_token.")
         self.end_id: int = stops[0]
         self.stop_ids = frozenset(stops)
+        self.knows_turn_end = turn_end in (None, tokenizer.eos_token_id, *end_ids)
 
     def encode(self, row: Row, new_tokens: int = 0) -> Encoded:
         """Tokenise the row. If it does not fit the context, only its evidence is cut."""

@@ -7,26 +7,33 @@ import pandas as pd
 
 from workbench.data.records import Passage
 from workbench.display import card_html, format_bytes
-from workbench.errors import UnknownKeyError, preview, unknown_name
+from workbench.errors import UnknownKeyError, WorkbenchError, preview, unknown_name
 from workbench.files import PathLike
 from workbench.lm.adapters import Adapter
+from workbench.parametric.merging import merge
 from workbench.parametric.peft_folders import write_peft
 
 
 class Bank(Mapping[str, Adapter]):
-    """`training` has each adapter's steps, first and last loss and seconds, if it was trained here."""
+    """`training` has each adapter's steps, first and last loss and seconds, if it was trained here.
+
+    `merge_rule` is how its adapters were made to be combined.
+    """
 
     def __init__(
         self,
         adapters: Iterable[Adapter],
         passages: Iterable[Passage] = (),
         training: pd.DataFrame | None = None,
+        *,
+        merge_rule: str = "sum",
     ) -> None:
         self._adapters = {adapter.id: adapter for adapter in adapters}
         self.passages = {
             passage.id: passage for passage in passages if passage.id in self._adapters
         }
         self.training = training
+        self.merge_rule = merge_rule
 
     @property
     def ids(self) -> list[str]:
@@ -54,7 +61,18 @@ class Bank(Mapping[str, Adapter]):
                 f"The bank has no adapter for the passages {preview(missing)}. Train them with wb.parameterize, "
                 "or tie PEFT folders to passages with wb.load_adapters(folder, passages=data)."
             )
-        return tuple(self[passage.id] for passage in passages)
+        if changed := [
+            own.id for own in passages if self.passages.get(own.id, own).text != own.text
+        ]:
+            raise WorkbenchError(
+                f"The bank's adapters for {preview(changed)} were trained on other texts of the same ids."
+            )
+        adapters = tuple(self[passage.id] for passage in passages)
+        return (
+            adapters
+            if self.merge_rule == "sum" or not adapters
+            else (merge(adapters, rule=self.merge_rule),)
+        )
 
     def export(self, key: str, folder: PathLike) -> Path:
         """Write one adapter as a new PEFT folder."""

@@ -79,7 +79,7 @@ def train_hypernetwork(
         network = FactorNetwork(
             teachers[0].factors(), lm.width, None if merge == "sum" else 1.0
         ).to(lm.device)
-    result = Hypernetwork(lm, network, chosen, max_passage_tokens)
+    result = Hypernetwork(lm, network, chosen, max_passage_tokens, merge)
     settings = {
         "steps": steps,
         "warmup_steps": warmup_steps,

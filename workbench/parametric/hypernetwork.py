@@ -13,12 +13,13 @@ from workbench.data.records import Passage
 from workbench.display import card_html, format_bytes
 from workbench.errors import WorkbenchError, preview
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, Base, Factors, LowRank
+from workbench.lm.adapters import Adapter, Base, Factors, LowRank, joined
 from workbench.lm.model import LanguageModel
 from workbench.lm.reading import read_all
 from workbench.lm.rows import Row
 from workbench.lm.runner import encode_rows
 from workbench.parametric.bank import Bank
+from workbench.parametric.merging import update_norm
 
 _HIDDEN_WIDTH = 32
 
@@ -135,8 +136,10 @@ class Hypernetwork:
         network: FactorNetwork,
         trained_on: Iterable[Passage],
         max_tokens: int,
+        merge: str,
     ) -> None:
         self.lm = lm
+        self.merge = merge
         self.network = network
         self.max_tokens = max_tokens
         self.history = pd.DataFrame()
@@ -169,19 +172,22 @@ class Hypernetwork:
                 for passage, state in zip(passages, states, strict=True)
             ),
             passages,
+            merge_rule=self.merge,
         )
 
     def relative_error(self, trained: Bank, passages: Iterable[Passage]) -> float:
-        """On unseen passages, the squared error of its factors over the squared norm of the trained ones."""
-        made, error, norm = self.adapters(passages), 0.0, 0.0
-        for key, adapter in made.items():
-            ours, theirs = (
-                self.network.as_outputs([own.factors()]) for own in (adapter, trained[key])
-            )
-            error += sum(
-                float((one - other).square().sum()) for one, other in zip(ours, theirs, strict=True)
-            )
-            norm += sum(float(other.square().sum()) for other in theirs)
+        """On unseen passages, its updates' squared error over the trained updates' squared norm.
+
+        1 is no better than no adapter. Raw factors would flatter it, as all share their initial A.
+        """
+        error = norm = 0.0
+        for key, adapter in self.adapters(passages).items():
+            ours = adapter.factors()
+            for module, theirs in trained[key].factors().items():
+                error += (
+                    update_norm(joined([ours[module], theirs._replace(scale=-theirs.scale)])) ** 2
+                )
+                norm += update_norm(theirs) ** 2
         return error / norm
 
     @torch.no_grad()

@@ -27,6 +27,10 @@ def merge(
         if len(weights) != len(parts) or rule != "sum":
             raise WorkbenchError("weights= needs the rule 'sum', and one weight for each adapter.")
         parts = [adapter.scaled(weight) for adapter, weight in zip(parts, weights, strict=True)]
+    if rule != "sum" and any(adapter.weight != 1 for adapter in parts):
+        raise WorkbenchError(
+            "The rule 'average_factors' ignores scales, so it cannot take scaled adapters."
+        )
     for field in ("name", "checkpoint"):
         if len({getattr(adapter.base, field) for adapter in parts} - {""}) > 1:
             raise WorkbenchError("These adapters were made for different base models.")
@@ -71,7 +75,7 @@ def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
             )
             a, b = (torch.randn(side.shape, generator=generator).to(side) for side in update[:2])
             drawn = LowRank(a, b, 1.0)
-            factors[module] = drawn._replace(scale=_norm(update) / _norm(drawn))
+            factors[module] = drawn._replace(scale=update_norm(update) / update_norm(drawn))
         return factors
 
     return Adapter(
@@ -82,6 +86,6 @@ def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
     )
 
 
-def _norm(update: LowRank) -> float:
+def update_norm(update: LowRank) -> float:
     a, b = update.a.double(), update.b.double()
     return abs(update.scale) * float(((a @ a.T) * (b.T @ b)).sum().clamp(min=0).sqrt())

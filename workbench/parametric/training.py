@@ -225,8 +225,14 @@ def _train_cohort(
         optimizer.step()
     seconds = (time.perf_counter() - began) / len(plans)
     records = [
-        {"steps": len(own), "first_loss": own[0], "last_loss": own[-1], "seconds": seconds}
-        for own in losses
+        {
+            "steps": len(own),
+            "first_loss": own[0],
+            "last_loss": own[-1],
+            "seconds": seconds,
+            "cut": any(item.evidence_cut for item in plan),
+        }
+        for own, plan in zip(losses, plans, strict=True)
     ]
     return [layout.factors(vector.detach()) for vector in vectors], records
 

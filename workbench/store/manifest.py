@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -10,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from workbench.errors import WorkbenchError, first_line, preview
+from workbench.errors import WorkbenchError, WorkbenchWarning, first_line, preview
 from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
 
 MANIFEST = "manifest.json"
@@ -142,6 +143,11 @@ def writing(folder: PathLike, kind: str, identity: Mapping[str, Any]) -> Iterato
                 identity=identity,
                 libraries=library_versions(),
             )
+        elif (begun := manifest["libraries"].get(_LIBRARIES[0])) != library_versions().get(
+            _LIBRARIES[0]
+        ):
+            message = f"{path} was written by injection-workbench {begun}, and its results are reused as they are."
+            warnings.warn(message, WorkbenchWarning, stacklevel=3)
         for leftover in path.rglob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         yield opened

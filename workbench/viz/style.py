@@ -20,6 +20,26 @@ BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
 )
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
 SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "cross")
+_AXIS = {
+    "showline": True,
+    "linecolor": "#333333",
+    "ticks": "outside",
+    "showgrid": False,
+    "gridcolor": "#e8e8e8",
+    "zeroline": False,
+    "automargin": True,
+    "title": {"standoff": 12},
+}
+# Plotly's own templates are large, and copying one takes longer than drawing the figure.
+_TEMPLATE = {
+    "layout": {
+        "colorway": PALETTE,
+        "plot_bgcolor": "white",
+        "font": {"color": "#222222"},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
 
 
 def literal(text: object, limit: int = 120) -> str:
@@ -29,9 +49,7 @@ def literal(text: object, limit: int = 120) -> str:
 
 
 def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> go.Figure:
-    return go.Figure().update_layout(
-        template="simple_white",
-        colorway=PALETTE,
+    return go.Figure(layout={"template": _TEMPLATE}).update_layout(
         font_size=12,
         title={"text": title, "font_size": 14},
         xaxis={"title": x_title, "exponentformat": "power"},
@@ -133,13 +151,12 @@ def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12)
     whole = make_subplots(
         rows,
         columns,
+        figure=new_figure("", "", "", height=rows * (row_height + 40)),
         subplot_titles=[figure.layout.title.text for figure in figures],
         horizontal_spacing=spacing,
         vertical_spacing=185 / (rows * (row_height + 40)),
     )
-    whole.update_layout(
-        new_figure("", "", "", height=rows * (row_height + 40)).layout
-    ).update_annotations(font_size=14)
+    whole.update_annotations(font_size=14)
     plot_height = whole.layout.height - 160
     for place, figure in enumerate(figures):
         row, column = divmod(place, columns)

@@ -1,5 +1,6 @@
 """What the adapter analyses share: checking the data, and turning conditions into a table."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +12,17 @@ from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import passage_scores
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
-from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_counts, preview
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
-from workbench.parametric.merging import merge
 from workbench.parametric.samples import question_row
+from workbench.text import words
 
 METRIC = "has_answer"
 NEW_TOKENS = 16
 _FEWEST_EXAMPLES = 4
-_AVERAGED = ["exact_match", "token_f1", "output_tokens", "evidence_cut"]
+_AVERAGED = ["exact_match", "token_f1", "output_tokens", "evidence_cut", "output_cut"]
 
 
 def with_passages(data: Iterable[Example]) -> Dataset:
@@ -46,17 +47,10 @@ def articles(passages: Iterable[Passage]) -> set[str]:
 
 
 def arm_rows(
-    examples: Dataset,
-    evidence: Sequence[Sequence[Passage]],
-    bank: Bank,
-    *,
-    prefix: str = "p",
-    rule: str = "sum",
+    examples: Dataset, evidence: Sequence[Sequence[Passage]], bank: Bank, *, prefix: str = "p"
 ) -> dict[str, list[Row]]:
     """The same passages as text, as adapters, and as both."""
-    adapters = [
-        bank.of(own) if rule == "sum" else (merge(bank.of(own), rule=rule),) for own in evidence
-    ]
+    adapters = [bank.of(own) for own in evidence]
     nothing = [()] * len(examples)
     return {
         name: [question_row(*parts) for parts in zip(examples, texts, weights, strict=True)]
@@ -95,7 +89,32 @@ def compared(predictions: pd.DataFrame, references: Mapping[str, str | None]) ->
 
 
 def cut_notes(table: pd.DataFrame) -> tuple[str, ...]:
-    share = table["evidence_cut"].max()
-    return (
-        f"Passages were cut to fit the context in up to {share:.0%} of a condition's rows.",
-    ) * bool(share > 0)
+    notes = {
+        "evidence_cut": "Passages were cut to fit the context in {:.0%} of the rows of {}.",
+        "output_cut": "Outputs hit max_new_tokens in {:.0%} of the rows of {}, which can hide a late answer.",
+    }
+    worst = {column: table.loc[table[column].idxmax()] for column in notes}
+    return tuple(
+        notes[column].format(row[column], row["condition"])
+        for column, row in worst.items()
+        if row[column] > 0
+    )
+
+
+def bank_cautions(examples: Dataset, bank: Bank) -> tuple[str, ...]:
+    """How the adapters' training tilts a comparison on these examples."""
+    used = [bank.passages[own.id] for own in examples.passages if own.id in bank.passages]
+    trained = {words(pair.question) for passage in used for pair in passage.pairs}
+    cautions = []
+    if leaked := [example.id for example in examples if words(example.question) in trained]:
+        cautions.append(
+            f"The adapters were trained on {len(leaked)} of the evaluation questions: {preview(leaked)}."
+        )
+        warnings.warn(cautions[0], WorkbenchWarning, stacklevel=3)
+    if bank.training is not None and (
+        cut := bank.training["cut"].reindex([own.id for own in used]).sum()
+    ):
+        cautions.append(
+            f"{cut:.0f} of {len(used)} passages were cut for training, while the text arms see them whole."
+        )
+    return tuple(cautions)

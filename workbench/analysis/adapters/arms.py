@@ -10,6 +10,7 @@ from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
     arm_rows,
+    bank_cautions,
     compared,
     cut_notes,
     with_passages,
@@ -37,21 +38,20 @@ def arms(
     bank: Bank,
     *,
     dynamic: Bank | None = None,
-    merge: str = "sum",
     judge: Judge | None = None,
     max_new_tokens: int = NEW_TOKENS,
 ) -> TableResult:
     """Answer with each example's passages under every arm, and compare each with vanilla.
 
-    `dynamic` is a hypernetwork's bank, for the two DyP-RAG arms, and `merge` its rule. `judge` is a
-    chat model, or a function of (question, answers, output), and adds the column `judged`.
+    `dynamic` is a hypernetwork's bank, for the two DyP-RAG arms. `judge` is a chat model,
+    or a function of (question, answers, output), and adds the column `judged`.
     """
     answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
-    return run_arms(answerer, examples, arm_conditions(examples, bank, dynamic, merge), judge)
+    return run_arms(answerer, examples, arm_conditions(examples, bank, dynamic), bank, judge)
 
 
 def arm_conditions(
-    examples: Dataset, bank: Bank, dynamic: Bank | None = None, merge: str = "sum"
+    examples: Dataset, bank: Bank, dynamic: Bank | None = None
 ) -> dict[str, list[Row]]:
     evidence = [example.passages for example in examples]
     conditions = {
@@ -61,7 +61,7 @@ def arm_conditions(
     return (
         conditions
         if dynamic is None
-        else conditions | arm_rows(examples, evidence, dynamic, prefix="dyp", rule=merge)
+        else conditions | arm_rows(examples, evidence, dynamic, prefix="dyp")
     )
 
 
@@ -69,17 +69,19 @@ def run_arms(
     answerer: Answerer,
     examples: Dataset,
     conditions: Mapping[str, Sequence[Row]],
+    bank: Bank,
     judge: Judge | None = None,
 ) -> TableResult:
     predictions = answerer.predict(examples, conditions)
     if judge is not None:
-        predictions["judged"] = _judged(judge, predictions, examples)
+        predictions["judged"] = judged(judge, predictions, examples)
     table = compared(
         predictions, {name: None if name == "vanilla" else "vanilla" for name in conditions}
     )
     notes = (
         f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla.",
         *cut_notes(table),
+        *bank_cautions(examples, bank),
     )
     return TableResult("arms", "Text against adapters", notes, table, predictions)
 
@@ -106,7 +108,7 @@ def latency(answerer: Answerer, conditions: Mapping[str, Sequence[Row]]) -> dict
     return seconds
 
 
-def _judged(judge: Judge, predictions: pd.DataFrame, examples: Dataset) -> list[float]:
+def judged(judge: Judge, predictions: pd.DataFrame, examples: Dataset) -> list[float]:
     cases = [
         (examples[key].question, examples[key].answers, output)
         for key, output in zip(predictions["id"], predictions["output"], strict=True)

@@ -16,12 +16,20 @@ from workbench.progress import note
 
 @dataclass(frozen=True)
 class Dynamic:
-    """`cosine` is the mean between the updates that one hypernetwork makes."""
+    """`cosine` is the mean between the updates that one hypernetwork makes, `error` its relative error."""
 
     bank: Bank
     cosine: float | None
     bytes: int
-    note: str
+    error: float
+
+    @property
+    def note(self) -> str:
+        return (
+            f"On passages that it never saw, the hypernetwork's updates have a squared error of "
+            f"{self.error:.0%} of the trained updates' squared norm. "
+            "From about 100% it is no nearer to them than no adapter is."
+        )
 
 
 def cross_fitted(
@@ -52,10 +60,10 @@ def cross_fitted(
     cosines = [
         adapter_similarity(own, text_encoder=None).table["mean"][0] for own in banks if len(own) > 1
     ]
+    adapters = (adapter for own in banks for adapter in own.values())
     return Dynamic(
-        Bank((adapter for own in banks for adapter in own.values()), passages),
+        Bank(adapters, passages, merge_rule=merge),
         float(np.mean(cosines)) if cosines else None,
         network.bytes,
-        f"On passages that it never saw, the hypernetwork's factors miss {np.mean(errors):.0%} of the trained factors' "
-        "squared norm. Near 100%, the DyP-RAG arms say more about this short training than about the method.",
+        float(np.mean(errors)),
     )

@@ -8,25 +8,28 @@ import pandas as pd
 
 from probes.paired import Estimate, mean_interval, paired_difference
 from workbench.analysis.adapters.answering import METRIC
+from workbench.analysis.adapters.dynamic import Dynamic
 from workbench.analysis.adapters.pks import PKS
 
 # "Near" is within this much has_answer, and "nearly identical" at or above this cosine.
 MARGIN = 0.05
 IDENTICAL = 0.9
+# A hypernetwork with a larger relative error has not been trained enough to stand for DyP-RAG.
+UNFITTED = 0.9
 
 
 def findings_table(
-    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic_cosine: float | None
+    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic: Dynamic | None
 ) -> pd.DataFrame:
     """`arms` and `noise` are predictions. Intervals are 95%, each on its own."""
     return pd.DataFrame(
-        _findings(arms, noise, pks, dynamic_cosine),
+        _findings(arms, noise, pks, dynamic),
         columns=["finding", "measure", "value", "low", "high", "status"],
     )
 
 
 def _findings(
-    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic_cosine: float | None
+    arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic: Dynamic | None
 ) -> Iterator[tuple[Any, ...]]:
     def row(finding: str, measure: str, estimate: Estimate, status: str) -> tuple[Any, ...]:
         return finding, measure, estimate.value, estimate.low, estimate.high, status
@@ -38,16 +41,20 @@ def _findings(
     ):
         gap = _gap(arms, better, worse)
         yield row(finding, f"{better} - {worse}", gap, above_zero(gap))
-    if dynamic_cosine is not None:
-        gap = _gap(arms, "dyp_rag", "vanilla")
-        yield row("DyP-RAG is near vanilla", "dyp_rag - vanilla", gap, near_zero(gap))
-        status = "replicated" if dynamic_cosine >= IDENTICAL else "not replicated"
-        yield row(
-            "DyP-RAG's adapters are nearly identical",
-            "mean cosine of updates",
-            Estimate(dynamic_cosine, np.nan, np.nan),
-            status,
+    if dynamic is not None:
+        gap, unfitted = (
+            _gap(arms, "dyp_rag", "vanilla"),
+            dynamic.error > UNFITTED and "unresolved (hypernetwork unfitted)",
         )
+        yield row("DyP-RAG is near vanilla", "dyp_rag - vanilla", gap, unfitted or near_zero(gap))
+        if dynamic.cosine is not None:
+            status = unfitted or ("replicated" if dynamic.cosine >= IDENTICAL else "not replicated")
+            yield row(
+                "DyP-RAG's adapters are nearly identical",
+                "mean cosine of updates",
+                Estimate(dynamic.cosine, np.nan, np.nan),
+                status,
+            )
     if noise is not None:
         gap = _gap(noise, "p_rag/all", "vanilla")
         yield row("All-noise P-RAG stays at vanilla", "p_rag/all - vanilla", gap, near_zero(gap))
@@ -57,7 +64,7 @@ def _findings(
         late = mean_interval(rise[:, split:].mean(axis=1), pks.groups)
         yield row(
             "Injection raises PKS in the last layers",
-            "change in the last quarter",
+            "gold-answer PKS change, last quarter of layers",
             late,
             above_zero(late),
         )

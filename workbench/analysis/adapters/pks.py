@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.paired import holm, mean_interval, paired_difference
-from workbench.analysis.inputs import as_rows
+from workbench.analysis.inputs import as_rows, for_each_row
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, check_choice
 from workbench.lm.adapters import Adapter
@@ -129,12 +129,13 @@ def pks(
     check_lm(lm)
     check_choice("variant", variant, _VARIANTS)
     rows = as_rows(prompts)
-    responses = [responses] if isinstance(responses, str) else responses
-    for name, values in {"responses": responses, "adapters": adapters, "groups": groups}.items():
-        if values is not None and (not hasattr(values, "__len__") or len(values) != len(rows)):
-            raise WorkbenchError(
-                f"{name} must be a list with an entry for each of the {len(rows)} prompts."
-            )
+    responses = for_each_row(
+        [responses] if isinstance(responses, str) else responses, rows, "responses"
+    )
+    adapters, groups = (
+        for_each_row(adapters, rows, "adapters"),
+        for_each_row(groups, rows, "groups"),
+    )
     if responses is not None:
         rows = [
             replace(row, answer=response) for row, response in zip(rows, responses, strict=True)
@@ -166,7 +167,7 @@ def pks(
 def _measure(
     lm: LanguageModel, rows: Sequence[Row], variant: str
 ) -> tuple[list[list[str]], list[Scores]]:
-    items = encode_rows(lm, rows)
+    items, lens = encode_rows(lm, rows), lm.exact_lens()
     scores: dict[int, Tensor] = {}
     posts, outs = (
         [f"blocks.{layer}.hook_{name}" for layer in range(lm.n_layers)]
@@ -187,9 +188,7 @@ def _measure(
             )
             values = torch.cat(
                 [
-                    _VARIANTS[variant](
-                        *(lm.unembed(lm.final_norm(side)).log_softmax(dim=-1) for side in chunk)
-                    )
+                    _VARIANTS[variant](*(lens(side).log_softmax(dim=-1) for side in chunk))
                     for chunk in chunks
                 ]
             )

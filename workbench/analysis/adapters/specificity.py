@@ -11,6 +11,7 @@ from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
     articles,
+    bank_cautions,
     compared,
     with_passages,
 )
@@ -87,7 +88,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
         if _is_worse(by_name.loc["none"])
         else "inert"
     )
-    notes = (
+    notes: tuple[str, ...] = (
         _MEANINGS[label],
         *(
             _against_own(by_name, name, words)
@@ -98,6 +99,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
             )
         ),
     )
+    notes += bank_cautions(examples, bank)
     return Specificity(
         "specificity", f"Specificity: {label}", notes, table, predictions, label=label
     )

@@ -159,7 +159,7 @@ def run_transfer(
         raise WorkbenchError("Give the tasks by name, as in {'claims': data}.")
     checked = {name: with_passages(data) for name, data in tasks.items()}
     results = {
-        name: run_arms(answerer, examples, arm_conditions(examples, bank))
+        name: run_arms(answerer, examples, arm_conditions(examples, bank), bank)
         for name, examples in checked.items()
     }
     table, predictions = (

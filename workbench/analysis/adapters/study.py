@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, with_passages
-from workbench.analysis.adapters.arms import Judge, arm_conditions, latency, run_arms
+from workbench.analysis.adapters.arms import Judge, arm_conditions, judged, latency, run_arms
 from workbench.analysis.adapters.dynamic import cross_fitted
 from workbench.analysis.adapters.findings import findings_table
 from workbench.analysis.adapters.pks import pks
@@ -103,6 +103,13 @@ def audit_parametric(
         if folder.complete:
             with suppress(DamagedFileError):
                 result = load_parametric(folder.path)
+        if result is not None and callable(judge):
+            # A function cannot be hashed, so it has to rule as it did before.
+            stored = result.arms.predictions
+            if stored is None or judged(judge, stored, examples) != list(stored["judged"]):
+                raise WorkbenchError(
+                    f"{out} holds another judge's rulings. Nothing was changed: choose another folder."
+                )
         if result is None:
             result = study.run(replace(answerer, folder=folder.path), folder.path, options)
             store_parametric(result, folder)
@@ -153,8 +160,8 @@ class _Study:
             else None
         )
         note(f"Answering {len(examples)} questions under each arm, and under other adapters.")
-        conditions = arm_conditions(examples, bank, dynamic.bank if dynamic else None, self.merge)
-        arms = run_arms(answerer, examples, conditions, self.judge)
+        conditions = arm_conditions(examples, bank, dynamic.bank if dynamic else None)
+        arms = run_arms(answerer, examples, conditions, bank, self.judge)
         specificity = run_specificity(answerer, examples, bank, seed)
         note("Measuring PKS and similarity, and running the stress tests.")
         scores = pks(lm, conditions["p_rag"], groups=examples.groups)
@@ -169,11 +176,12 @@ class _Study:
             pks=scores,
             stress=stress,
             costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
-            findings=findings_table(
-                arms.predictions, noise, scores, dynamic.cosine if dynamic else None
-            ),
+            findings=findings_table(arms.predictions, noise, scores, dynamic),
             setup={
                 "model": lm.name,
+                "model_details": lm.details(),
+                "augmented": any(own.pairs or own.rewrites for own in bank.passages.values()),
+                "data_id": examples.fingerprint,
                 "data": examples.name,
                 "examples_id": examples.fingerprint,
                 "data_notes": [
@@ -193,7 +201,14 @@ class _Study:
     def _bank(self, lm: LanguageModel, passages: Iterable[Any], folder: Path) -> Bank:
         passages = list({passage.id: passage for passage in passages}.values())
         if self.given is not None:
-            return Bank(self.given.of(passages), passages, self.given.training)
+            self.given.of(passages)
+            trained_on = [self.given.passages.get(own.id, own) for own in passages]
+            return Bank(
+                (self.given[own.id] for own in passages),
+                trained_on,
+                self.given.training,
+                merge_rule=self.given.merge_rule,
+            )
         questions = [
             example.question for data in (self.examples, *self.tasks.values()) for example in data
         ]

@@ -27,6 +27,7 @@ from workbench.analysis.tokens.result import Audit, load_token_audit, store_audi
 from workbench.analysis.tokens.verdict import reach_verdict
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
+from workbench.data.splits import links
 from workbench.errors import WorkbenchWarning, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
@@ -37,6 +38,7 @@ from workbench.store.manifest import OpenFolder, library_versions, writing
 from workbench.text import words
 
 _ENOUGH_EXAMPLES = 100
+_FEW_CUT = 0.02
 
 
 def audit(
@@ -116,7 +118,7 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
         GRAPH_SCORES,
     )
     own_real = condition_name("real", text=model.text)
-    averaged = [*GRAPH_SCORES, "evidence_cut"]
+    averaged = [*GRAPH_SCORES, "evidence_cut", "output_cut"]
     conditions = compare_conditions(predictions, plan.references, plan.metric, averaged)
     present = {name: own_real for name in BASELINES if name == "majority" or name in plan.rows}
     baselines = compare_conditions(predictions, present, plan.metric, averaged)
@@ -144,7 +146,11 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
         setup={
             "description": repr(model),
             "model": model.known_lm and model.lm.name,
+            "model_details": model.lm.details() if model.known_lm else {},
             "data": examples.name,
+            "data_id": fingerprint(
+                sorted(Dataset([own]).fingerprint for part in model.splits for own in part)
+            ),
             "examples_id": examples.fingerprint,
             "data_notes": list(examples.notes),
             "examples": len(examples),
@@ -172,7 +178,13 @@ def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:
         0
     ][0]
     return pd.DataFrame(
-        {"condition": "majority", "id": examples.ids, "output": commonest, "evidence_cut": False}
+        {
+            "condition": "majority",
+            "id": examples.ids,
+            "output": commonest,
+            "evidence_cut": False,
+            "output_cut": False,
+        }
     )
 
 
@@ -211,10 +223,12 @@ def _cautions(
             "Swapping the graph changed no token. Either the token depends only on the question, or your "
             "function looks tokens up by id, and then this verdict is void."
         )
+    if real["output_cut"] > _FEW_CUT:
+        yield f"{real['output_cut']:.0%} of the outputs hit max_new_tokens, which can cost score."
     if real["evidence_cut"] > 0:
         yield f"The graph text was cut in {real['evidence_cut']:.1%} of the examples."
     if empty := [example.id for example in examples if not example.graph.nodes]:
         yield f"{len(empty)} audited examples have an empty graph: {preview(empty)}."
-    trained_groups = {example.group for example in subject.model.splits.train} - {""}
-    if shared := sum(example.group in trained_groups for example in examples):
-        yield f"The data's own split puts {shared} of {len(examples)} audited examples in a group seen in training."
+    trained = {link for example in subject.model.splits.train for link in links(example)}
+    if shared := sum(not trained.isdisjoint(links(example)) for example in examples):
+        yield f"{shared} of {len(examples)} audited examples share a graph or a group with the training split."

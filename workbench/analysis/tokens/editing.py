@@ -124,6 +124,10 @@ def remove_direction(
     check_counts(minimum=0, controls=controls)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     check_choice("site", site, lm.sites)
+    if model.answers_itself and site != "soft_token":
+        raise WorkbenchError(
+            "Your own answer function cannot apply an edit inside the blocks. Wrap the model with lm= alone."
+        )
     rows = subject.rows("real", text=model.text if text is None else text)
     if site == "soft_token":
         values = torch.cat(subject.tokens)
@@ -143,7 +147,7 @@ def remove_direction(
         conditions[name] = [
             _edited(row, site, at, partial(_flattened, basis=basis, mean=mean)) for row in rows
         ]
-    outcomes = run_conditions(lm.run, conditions, max_new_tokens=answer_length(subject))
+    outcomes = run_conditions(model.run, conditions, max_new_tokens=answer_length(subject))
     metric = default_metric(subject.examples)
     references = {name: None if name == "real" else "real" for name in conditions}
     predictions = with_scores(outcomes, subject.examples, GRAPH_SCORES)

@@ -72,7 +72,7 @@ class Subject:
         changed = (
             find_intervention(intervention)(rows, self)
             if isinstance(intervention, str)
-            else intervention(rows)
+            else intervention([_own_copy(row) for row in rows])
         )
         if (
             not isinstance(changed, Sequence)
@@ -85,6 +85,14 @@ class Subject:
 
 
 Intervention = Callable[[list[Row], Subject], list[Row]]
+
+
+def _own_copy(row: Row) -> Row:
+    """Conditions share their tensors, and a user's function may edit in place."""
+    soft, prompt = (
+        None if own is None else own.clone() for own in (row.soft_tokens, row.prompt_tokens)
+    )
+    return replace(row, soft_tokens=soft, prompt_tokens=prompt)
 
 
 def _with_tokens(rows: list[Row], tokens: Iterable[Tensor]) -> list[Row]:
