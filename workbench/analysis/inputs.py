@@ -15,19 +15,24 @@ def as_rows(inputs: Any) -> list[Row]:
     """Rows, or strings that are taken verbatim. Ids come from keys or an index, or else from position."""
     if isinstance(inputs, str | Row):
         inputs = [inputs]
-    keyed = isinstance(inputs, Mapping | pd.Series)
     if not isinstance(inputs, Iterable) or isinstance(inputs, pd.DataFrame):
         raise WorkbenchError(
             f"Expected a list of strings or of rows, not a {type(inputs).__name__}."
         )
     rows = []
-    for key, item in inputs.items() if keyed else enumerate(inputs):
+    for key, item in (
+        inputs.items() if isinstance(inputs, Mapping | pd.Series) else enumerate(inputs)
+    ):
         if not isinstance(item, str | Row):
             raise WorkbenchError(
                 f"Input {key} is a {type(item).__name__}, not a string or a wb.Row."
             )
         row = Row(question=item, verbatim=True) if isinstance(item, str) else item
-        rows.append(replace(row, id=str(key)) if keyed or not row.id else row)
+        rows.append(
+            replace(row, id=str(key))
+            if isinstance(inputs, Mapping | pd.Series) or not row.id
+            else row
+        )
     if not rows:
         raise WorkbenchError("There are no inputs.")
     if repeated := [key for key, count in Counter(row.id for row in rows).items() if count > 1]:
