@@ -252,3 +252,30 @@ def test_a_series_keeps_its_ids_and_a_swapped_cache_is_not_decoded(lm, model, to
         wb.capture(lm, texts.to_frame("text"), SITE)
     with pytest.raises(wb.WorkbenchError, match="other examples' tokens"):
         wb.decode(wb.capture(model, toy, "soft_token", intervention="graph_swap"), toy)
+
+
+CAP = 40 * 2**20
+SWEEP_UNDER_A_CAP = f"""
+import resource, sys
+import probes, workbench as wb
+cache = wb.load_cache(sys.argv[1])
+labels = [text.endswith("red") for text in cache.labels.text]
+probes.sweep(cache["blocks.0.mlp.hook_post"][:, :200], labels)  # Loads the libraries' work buffers.
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + {CAP}, used + {CAP}))
+assert probes.sweep(cache, labels, folds=3, permutations=19).score == 1
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an enforced address-space limit")
+def test_a_sweep_over_a_cache_four_times_the_memory_cap(tmp_path, monkeypatch):
+    monkeypatch.setattr(capturing, "SHARD_BYTES", CAP // 8)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    lm = tiny_lm(intermediate_size=8192, num_hidden_layers=52, initializer_range=0.02)
+    lm.token_budget = 16
+    texts = [f"{number} {'red' if number % 2 else 'blue'}" for number in range(100)]
+    wb.capture(lm, texts, "*.mlp.hook_post", out=tmp_path / "cache")
+    assert sum(shard.stat().st_size for shard in tmp_path.glob("cache/shards/*")) > 4 * CAP
+    subprocess.run([sys.executable, "-c", SWEEP_UNDER_A_CAP, tmp_path / "cache"], check=True)
+    shutil.rmtree(tmp_path / "cache")

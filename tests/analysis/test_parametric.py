@@ -140,7 +140,13 @@ def test_conflict_counts_the_answer_named_first(chat_lm, demo, bank, monkeypatch
     ].tolist() == pytest.approx([5 / 9, 2 / 9, 2 / 9, 2 / 7])
 
 
-def test_a_donor_shares_no_article(demo):
+def test_a_donor_shares_no_article_and_no_text(demo):
+    retitled = [
+        replace(demo[0], id=str(n), passages=(wb.Passage(str(n), "One text.", f"Title {n}"),))
+        for n in range(4)
+    ]
+    with pytest.raises(wb.WorkbenchError, match="shares an article"):
+        unrelated_donors(wb.Dataset(retitled), np.random.default_rng(0))
     for seed in range(20):
         donors = unrelated_donors(demo, np.random.default_rng(seed))
         assert not any(

@@ -46,6 +46,11 @@ def articles(passages: Iterable[Passage]) -> set[str]:
     return {passage.title or passage.id for passage in passages}
 
 
+def sources(passages: Sequence[Passage]) -> set[str]:
+    """What unrelated passages never share. PopQA has one text under two titles."""
+    return articles(passages) | {passage.text for passage in passages}
+
+
 def arm_rows(
     examples: Dataset, evidence: Sequence[Sequence[Passage]], bank: Bank, *, prefix: str = "p"
 ) -> dict[str, list[Row]]:

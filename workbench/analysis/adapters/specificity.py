@@ -10,9 +10,9 @@ from probes.paired import holm
 from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
-    articles,
     bank_cautions,
     compared,
+    sources,
     with_passages,
 )
 from workbench.analysis.comparison import ALPHA, p_text, score_dropped
@@ -107,7 +107,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
 
 def unrelated_donors(examples: Dataset, rng: np.random.Generator) -> list[int]:
     """For each example, another that shares no article with it: a permutation, but for clashes."""
-    own = [articles(example.passages) for example in examples]
+    own = [sources(example.passages) for example in examples]
     donors = rng.permutation(len(own)).tolist()
     for place, donor in enumerate(donors):
         if own[place] & own[donor]:

@@ -11,9 +11,9 @@ from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
     arm_rows,
-    articles,
     compared,
     cut_notes,
+    sources,
     with_passages,
 )
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
@@ -70,8 +70,8 @@ def run_noise(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> T
 
 
 def _strangers(example: Example, bank: Bank, rng: np.random.Generator) -> tuple[Passage, ...]:
-    own = articles(example.passages)
-    pool = [passage for passage in bank.passages.values() if not own & articles([passage])]
+    own = sources(example.passages)
+    pool = [passage for passage in bank.passages.values() if not own & sources([passage])]
     if len(pool) < len(example.passages):
         raise WorkbenchError(
             f"The bank has too few passages from other articles to replace those of {example.id}."
