@@ -8,7 +8,7 @@ from typer import Option
 from workbench.cli import options as shared
 from workbench.errors import WorkbenchError
 
-_DEMO_TASKS = {"claims": "demo-claims", "slots": "demo-slots", "two hops": "demo-2hop"}
+_DEMO_TASKS = {"claims": "demo-claims", "slots": "demo-slots"}
 
 
 def parametric(

@@ -80,7 +80,7 @@ def parametric_report(audit: ParametricAudit) -> str:
         caption=audit.caption,
         label=specificity.label,
         reasons=specificity.notes,
-        warnings=(),
+        warnings=audit.warnings,
         sections=sections,
         setup=audit.setup,
     )

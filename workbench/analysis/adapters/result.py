@@ -54,6 +54,11 @@ class ParametricAudit:
         """The outputs on which token F1 and has_answer disagree."""
         return disagreements(self.arms.predictions)
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What tilts the comparison of the arms: cut passages or outputs, and leaked questions."""
+        return self.arms.notes[1:]
+
     def to_frame(self) -> pd.DataFrame:
         return self.arms.to_frame()
 
@@ -70,6 +75,7 @@ class ParametricAudit:
                     "document_specific": verdict.document_specific,
                     "explanation": " ".join(verdict.notes),
                 },
+                "warnings": self.warnings,
                 "arms": self.arms.table.set_index("condition").to_dict("index"),
                 "specificity": verdict.table.set_index("condition").to_dict("index"),
                 "similarity": {
@@ -112,13 +118,21 @@ class ParametricAudit:
                 ),
             ]
         )
-        return "\n\n".join([self.caption, *tables, verdict])
+        return "\n\n".join(
+            [
+                self.caption,
+                *tables,
+                verdict,
+                *(fill(f"Warning: {line}", 100, subsequent_indent="  ") for line in self.warnings),
+            ]
+        )
 
     def _repr_html_(self) -> str:
         return card_html(
             f"Verdict: {self.specificity.label}",
             [*self.specificity.notes, self.caption],
             [self.arms.table[_BRIEF], self.findings],
+            self.warnings,
         )
 
 
