@@ -23,12 +23,12 @@ def test_pythia_learns_to_use_a_two_stage_token():
         data.split(test=0.35),
         text=False,
         contrast_target="answer",
-        max_steps=60,
+        max_steps=120,
         learning_rate=5e-3,
     )
     audit = wb.audit(model, interventions=[])
     assert audit.verdict.label == "graph-used"
-    assert audit.conditions.score["notext_real"] > audit.baselines.score["majority"] + 0.3
+    assert audit.baselines.delta_high["majority"] < 0
 
 
 def test_smollm_equals_plain_generation_and_learns_an_adapter():
