@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lab test quick lint format
+.PHONY: install demo lab test quick lint format results
 
 install: $(INSTALLED)
 
@@ -16,6 +16,11 @@ demo: $(INSTALLED)
 
 lab: $(INSTALLED)
 	$(BIN)/workbench lab
+
+# The table of soft-token methods in docs/results.md. Give your own data as DATA=path.
+DATA ?= demo
+results: $(INSTALLED)
+	$(BIN)/python benchmarks/remedies.py $(DATA)
 
 test: lint
 	$(BIN)/pytest
