@@ -139,6 +139,12 @@ def test_upstreams_merge_averages_factors_without_the_scale(bank):
         )
 
 
+def test_the_mean_rule_averages_updates(bank):
+    adapters = list(bank.values())[:3]
+    for module, update in dense(wb.adapters.merge(adapters, rule="mean")).items():
+        torch.testing.assert_close(update, sum(dense(adapter)[module] for adapter in adapters) / 3)
+
+
 def test_a_random_adapter_matches_in_norm_only(bank):
     own = wb.adapters.merge(list(bank.values())[:3])
     for real, drawn in zip(

@@ -35,7 +35,7 @@ def parametric(
         Path | None, Option(help="Use this bank or tree of PEFT folders instead of training.")
     ] = None,
     hypernetwork_steps: Annotated[int, Option(help="0 leaves out DyP-RAG.")] = 12,
-    merge: Annotated[str, Option(help="DyP-RAG's rule: sum or average_factors.")] = "sum",
+    merge: Annotated[str, Option(help="DyP-RAG's rule: mean, sum or average_factors.")] = "mean",
     stress: Annotated[
         str, Option(help="Tests separated by commas, or none.")
     ] = "noise,conflict,transfer",

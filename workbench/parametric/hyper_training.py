@@ -48,7 +48,7 @@ def train_hypernetwork(
     warmup_steps: int = 150,
     batch_size: int = 4,
     learning_rate: float = 1e-4,
-    merge: str = "sum",
+    merge: str = "mean",
     max_passage_tokens: int = 256,
     seed: int = 0,
     out: PathLike | None = None,
@@ -56,7 +56,8 @@ def train_hypernetwork(
     """Train DyP-RAG's hypernetwork on the adapters of `passages`, by default the whole bank.
 
     `warmup_steps` fit the factors alone, which needs no language model; then `steps` use all three
-    losses. With merge="average_factors" updates are not scaled by alpha/r, as upstream.
+    losses. `merge` is how a question's adapters will be combined: they are so alike that their
+    "sum" overshoots. With "average_factors", updates are not scaled by alpha/r, as upstream.
     With `out`, a finished hypernetwork is kept, and the same call reopens it.
     """
     check_lm(lm)
@@ -77,7 +78,7 @@ def train_hypernetwork(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = FactorNetwork(
-            teachers[0].factors(), lm.width, None if merge == "sum" else 1.0
+            teachers[0].factors(), lm.width, 1.0 if merge == "average_factors" else None
         ).to(lm.device)
     result = Hypernetwork(lm, network, chosen, max_passage_tokens, merge)
     settings = {

@@ -8,7 +8,7 @@ from workbench.errors import WorkbenchError, check_choice
 from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Adapter, LowRank, joined
 
-MERGE_RULES = ("sum", "average_factors")
+MERGE_RULES = ("sum", "mean", "average_factors")
 
 
 def merge(
@@ -17,12 +17,15 @@ def merge(
     """Several adapters as one.
 
     "sum" adds the scaled updates exactly, as P-RAG does and as a row does with its adapters.
+    "mean" divides that by their number.
     "average_factors" is DyP-RAG's rule: A and B are averaged apart, and alpha/r is not applied.
     """
     check_choice("merge rule", rule, MERGE_RULES)
     parts = list(adapters)
     if not parts:
         raise WorkbenchError("There are no adapters to merge.")
+    if rule == "mean" and weights is None:
+        weights, rule = [1 / len(parts)] * len(parts), "sum"
     if weights is not None:
         if len(weights) != len(parts) or rule != "sum":
             raise WorkbenchError("weights= needs the rule 'sum', and one weight for each adapter.")

@@ -32,7 +32,7 @@ def probe_layers_figure(table: pd.DataFrame, title: str) -> go.Figure:
 
 def logit_lens_figure(table: pd.DataFrame, title: str) -> go.Figure:
     figure = layer_figure(
-        title, "after layer", "log-probability of the answer (nats), 95% interval", table["layer"]
+        title, "after layer", "log p(answer) (nats), 95% interval", table["layer"]
     )
     return _lines(figure, table, "condition", "log_probability")
 

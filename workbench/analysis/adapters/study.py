@@ -47,7 +47,7 @@ def audit_parametric(
     bank: Bank | None = None,
     top_k: int = 3,
     hypernetwork_steps: int = 12,
-    merge: str = "sum",
+    merge: str = "mean",
     stress: Iterable[str] = STRESS_TESTS,
     transfer: Mapping[str, Iterable[Example]] | None = None,
     judge: Judge | None = None,
