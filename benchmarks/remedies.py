@@ -29,6 +29,7 @@ SMOL_EXAMPLES = 128
 RUNS: list[tuple[str, str, bool, dict[str, Any]]] = [
     *((PYTHIA, method, text, {}) for text in (False, True) for method in MAIN),
     *((PYTHIA, "g-retriever", True, variant) for variant in VARIANTS),
+    (PYTHIA, "g-retriever", False, VARIANTS[-1]),
     *((SMOL, method, True, {}) for method in MAIN[:2]),
 ]
 

@@ -14,6 +14,14 @@ from workbench.viz.style import BLUE, PALETTE, SYMBOLS, guide, literal, new_figu
 _MOST_POINTS = 5000
 # Identical vectors are at distance 0, which a log axis cannot show.
 _DISTANCE_FLOOR = 1e-8
+_STAGE_NAMES = {
+    "node_features": "nodes",
+    "question_features": "question",
+    "node_states": "states",
+    "encoder_output": "encoder",
+    "projector_hidden": "hidden",
+    "soft_token": "token",
+}
 
 
 def token_map(
@@ -79,7 +87,7 @@ def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) 
 
 def stage_figure(stages: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
     names = [
-        f"{stage.replace('_', ' ')}<br>{format_number(cosine)}"
+        f"{_STAGE_NAMES.get(stage, stage)}<br>{format_number(cosine)}"
         for stage, cosine in stages["cosine"].items()
     ]
     figure = new_figure(
