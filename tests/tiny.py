@@ -58,7 +58,7 @@ def tiny_hf_model(family, seed=0, **overrides):
     if family.startswith("gemma"):
         sizes["tie_word_embeddings"] = False  # Tied, a random Gemma only repeats its last token.
     if family in ("mistral", "gemma2", "gemma3_text"):
-        sizes["sliding_window"] = 8
+        sizes["sliding_window"] = 16  # Shorter than the prompts, longer than the chat suffix.
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(
         AutoConfig.for_model(family, **{**sizes, **overrides})
