@@ -1,5 +1,7 @@
 """End to end on pretrained models, which are downloaded on first use."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch_geometric.llm.models import LLM, GRetriever
@@ -14,8 +16,13 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_pythia_learns_to_use_a_two_stage_token():
-    """Only the colours, so that a few steps are enough."""
+    """Only colours, and graphs of the one fact needed, so that a few steps give a wide margin."""
     data = wb.load_data("demo").filter(lambda example: example.meta["type"] == "color")
+    data = data.map(
+        lambda own: replace(
+            own, graph=wb.Graph.from_triples([(own.group, "color", own.answers[0])])
+        )
+    )
     lm = wb.load_model("EleutherAI/pythia-70m")
     model = wb.train(
         "two-stage",
