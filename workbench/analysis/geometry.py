@@ -49,6 +49,8 @@ class Geometry:
     slot_cosines: list[float] | None = None
     vectors: Float[np.ndarray, "example width"] = field(metadata={"large": True})
     stages: pd.DataFrame | None = field(default=None, metadata={"large": True})
+    # The vectors behind each row of `stages` but the last, which are `vectors`.
+    stage_vectors: dict[str, np.ndarray] = field(default_factory=dict, metadata={"large": True})
 
     def to_dict(self) -> dict[str, Any]:
         measures = {
@@ -142,7 +144,8 @@ def staged_geometry(model: "TokenModel", examples: Iterable[Example]) -> Geometr
         index=pd.Index(measured, name="stage"),
         columns=_STAGE_MEASURES,
     )
-    return replace(result, stages=table)
+    earlier = {name: stage.vectors for name, stage in measured.items() if stage is not result}
+    return replace(result, stages=table, stage_vectors=earlier)
 
 
 def median_norm(words: Any) -> float:

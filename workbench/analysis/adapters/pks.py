@@ -39,6 +39,7 @@ class PKS:
     variant: str
     ids: list[str]
     groups: list[int]
+    questions: list[str]
     tokens: list[list[str]]
     by_token: list[Scores]
     by_token_without: list[Scores] | None
@@ -152,6 +153,7 @@ def pks(
     return PKS(
         variant=variant,
         ids=[row.id for row in rows],
+        questions=[row.question for row in rows],
         groups=list(range(len(rows)))
         if groups is None
         else pd.factorize(pd.Series(list(groups)))[0].tolist(),

@@ -162,8 +162,12 @@ def store_parametric(audit: ParametricAudit, folder: OpenFolder) -> None:
             name: {"title": result.title, "notes": result.notes} for name, result in results.items()
         },
         "label": audit.specificity.label,
-        "similarity": {"of": similarity.of, "ids": similarity.ids, "articles": similarity.articles},
-        "pks": {"variant": pks.variant, "ids": pks.ids, "groups": pks.groups, "tokens": pks.tokens},
+        "similarity": {
+            name: getattr(similarity, name) for name in ("of", "ids", "articles", "texts")
+        },
+        "pks": {
+            name: getattr(pks, name) for name in ("variant", "ids", "groups", "questions", "tokens")
+        },
         "setup": audit.setup,
     }
     write_arrays(folder.path / _ARRAYS, arrays, notes)

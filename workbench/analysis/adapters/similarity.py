@@ -39,12 +39,13 @@ class Similarity:
 
     `table` sets related against unrelated pairs for it, for each projection, and for the passages'
     text embeddings; `by_layer` does so for each module. `common_share` is the share of each update
-    that points along the mean of the others.
+    that points along the mean of the others. `texts` are the passages, or "" where not known.
     """
 
     of: str
     ids: list[str]
     articles: list[str]
+    texts: list[str]
     matrix: Float[np.ndarray, "adapter adapter"]
     common_share: Float[np.ndarray, " adapter"]
     table: pd.DataFrame
@@ -135,6 +136,7 @@ def adapter_similarity(
         of=of,
         ids=bank.ids,
         articles=articles,
+        texts=[bank.passages[key].text if key in bank.passages else "" for key in bank],
         matrix=matrices["all"],
         common_share=common_shares(whole),
         table=table,

@@ -127,6 +127,7 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
     verdict = reach_verdict(geometry, decoding, conditions, swap, plan.options.collapse_threshold)
     return Audit(
         verdict=verdict,
+        examples=examples,
         geometry=geometry,
         decoding=decoding,
         conditions=conditions,

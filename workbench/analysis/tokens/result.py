@@ -10,6 +10,8 @@ import pandas as pd
 from workbench.analysis.geometry import Geometry
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.verdict import Verdict
+from workbench.data.dataset import Dataset
+from workbench.data.stored import examples_from_table, examples_to_table
 from workbench.display import card_html, format_number
 from workbench.files import PathLike, write_new_text, write_text
 from workbench.store.contents import read_arrays, read_notes, read_table, write_arrays, write_table
@@ -27,11 +29,13 @@ _BRIEF = ["condition", "score", "delta", "delta_low", "delta_high", "p_value", "
 class Audit:
     """Scores are fractions, and each `delta` is the row's score minus its `reference`'s.
 
-    `predictions` has a line per condition and example. `answer_frequencies` sets the training
-    answers beside what the model says when it gets the token and an empty question.
+    `examples` are the audited ones, in the order of the geometry's vectors. `predictions` has a line
+    per condition and example. `answer_frequencies` sets the training answers beside what the model
+    says when it gets the token and an empty question.
     """
 
     verdict: Verdict
+    examples: Dataset
     geometry: Geometry
     decoding: Decoding
     conditions: pd.DataFrame
@@ -109,7 +113,8 @@ class Audit:
 def store_audit(audit: Audit, folder: OpenFolder) -> None:
     tables = {name: getattr(audit, name) for name in _TABLES}
     tables |= {name: getattr(audit, name).reset_index() for name in _INDEXED_TABLES}
-    for name, table in {**tables, "probes": audit.decoding.table}.items():
+    tables |= {"probes": audit.decoding.table, "examples": examples_to_table(audit.examples)}
+    for name, table in tables.items():
         write_table(folder.path / f"{name}.parquet", table)
     notes = {
         "geometry": audit.geometry.to_dict(),
@@ -117,7 +122,8 @@ def store_audit(audit: Audit, folder: OpenFolder) -> None:
         "warnings": audit.warnings,
         "setup": audit.setup,
     }
-    write_arrays(folder.path / "tokens.safetensors", {"tokens": audit.geometry.vectors}, notes)
+    arrays = {"tokens": audit.geometry.vectors, **audit.geometry.stage_vectors}
+    write_arrays(folder.path / "tokens.safetensors", arrays, notes)
     write_text(folder.path / "summary.json", to_json(audit.summary()))
     folder.update(complete=True)
 
@@ -126,6 +132,8 @@ def load_token_audit(path: PathLike) -> Audit:
     folder = Path(path).expanduser()
     read_manifest(folder, "audit")
     notes = read_notes(folder / "tokens.safetensors")
+    arrays, setup = read_arrays(folder / "tokens.safetensors"), notes["setup"]
+    examples = examples_from_table(read_table(folder / "examples.parquet"))
     stages = pd.DataFrame.from_dict(notes["geometry"].pop("stages"), orient="index").rename_axis(
         "stage"
     )
@@ -135,14 +143,16 @@ def load_token_audit(path: PathLike) -> Audit:
     }
     return Audit(
         verdict=Verdict(**verdict),
+        examples=Dataset(examples, name=setup["data"], notes=setup["data_notes"]),
         geometry=Geometry(
             **notes["geometry"],
             stages=stages,
-            vectors=read_arrays(folder / "tokens.safetensors")["tokens"],
+            vectors=arrays["tokens"],
+            stage_vectors={stage: arrays[stage] for stage in stages.index if stage in arrays},
         ),
         decoding=Decoding(read_table(folder / "probes.parquet"), "crossed"),
         warnings=tuple(notes["warnings"]),
-        setup=notes["setup"],
+        setup=setup,
         **{name: read_table(folder / f"{name}.parquet") for name in _TABLES},
         **{
             name: read_table(folder / f"{name}.parquet").set_index("condition")
