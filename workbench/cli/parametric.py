@@ -70,7 +70,7 @@ def parametric(
 
     from workbench.analysis.adapters.answering import NEW_TOKENS
     from workbench.analysis.adapters.study import top_passages
-    from workbench.parametric.training import bank_settings
+    from workbench.parametric.settings import bank_settings
     from workbench.store.manifest import MANIFEST
 
     bank_settings(

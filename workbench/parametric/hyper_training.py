@@ -19,11 +19,11 @@ from workbench.lm.batching import plan_batches
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.bank import Bank
+from workbench.parametric.cohort import with_factors
 from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, passage_states
 from workbench.parametric.losses import all_token_logits, training_budget
 from workbench.parametric.merging import MERGE_RULES
 from workbench.parametric.samples import schedule, training_rows
-from workbench.parametric.training import with_factors
 from workbench.progress import progress_bar
 from workbench.store.contents import (
     DamagedFileError,

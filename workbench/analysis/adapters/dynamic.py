@@ -10,7 +10,7 @@ from workbench.analysis.adapters.similarity import adapter_similarity
 from workbench.lm.model import LanguageModel
 from workbench.parametric.bank import Bank
 from workbench.parametric.hyper_training import train_hypernetwork
-from workbench.parametric.training import BankSettings
+from workbench.parametric.settings import BankSettings
 from workbench.progress import note
 
 

@@ -31,7 +31,8 @@ from workbench.lm.model import LanguageModel
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
 from workbench.parametric.merging import MERGE_RULES
-from workbench.parametric.training import BankSettings, bank_settings, train_bank
+from workbench.parametric.settings import BankSettings, bank_settings
+from workbench.parametric.training import train_bank
 from workbench.progress import note
 from workbench.store.contents import DamagedFileError
 from workbench.store.manifest import library_versions, writing

@@ -1,0 +1,79 @@
+"""Train several adapters in the same batches, each as if it were trained alone."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from workbench.errors import WorkbenchError
+from workbench.lm.adapters import Adapter, Base, Factors
+from workbench.lm.batching import plan_batches
+from workbench.lm.layout import Layout
+from workbench.lm.model import LanguageModel
+from workbench.lm.prompts import Encoded
+from workbench.parametric.losses import all_token_logits, training_budget
+from workbench.parametric.settings import BankSettings
+
+
+def ffn_layout(lm: LanguageModel, settings: BankSettings) -> Layout:
+    return Layout.of(lm, (*lm.family.ffn_inputs, lm.family.ffn_down), settings.rank, settings.alpha)
+
+
+def count_tokens(plans: Iterable[Iterable[Encoded]]) -> int:
+    return sum(len(item.prompt) + len(item.answer) for plan in plans for item in plan)
+
+
+@torch.enable_grad()
+def train_cohort(
+    lm: LanguageModel, plans: Sequence[Sequence[Encoded]], settings: BankSettings, bar: Any
+) -> tuple[list[Factors], list[dict[str, float]]]:
+    """Each adapter sees only its own row's loss, and has its own optimiser state and step count."""
+    began, layout = time.perf_counter(), ffn_layout(lm, settings)
+    start = layout.initial(settings.seed).to(lm.device)
+    vectors = [start.clone().requires_grad_() for _ in plans]
+    optimizer = torch.optim.AdamW(
+        vectors, lr=settings.learning_rate, weight_decay=settings.weight_decay
+    )
+    losses: list[list[float]] = [[] for _ in plans]
+    for step in range(max(map(len, plans))):
+        owners = [owner for owner, plan in enumerate(plans) if step < len(plan)]
+        optimizer.zero_grad(set_to_none=True)
+        for places in plan_batches([plans[owner][step] for owner in owners], training_budget(lm)):
+            chosen = [owners[place] for place in places]
+            items = [
+                with_factors(plans[owner][step], str(owner), layout.factors(vectors[owner]))
+                for owner in chosen
+            ]
+            logits, targets, by_row = all_token_logits(lm, items)
+            loss = by_row @ cross_entropy(logits, targets, reduction="none")
+            if not loss.isfinite().all():
+                raise WorkbenchError(
+                    f"The loss became NaN or infinite at step {step}. Lower learning_rate."
+                )
+            loss.sum().backward()
+            for owner, value in zip(chosen, loss.tolist(), strict=True):
+                losses[owner].append(value)
+            bar.update(count_tokens([items]))
+        optimizer.step()
+    seconds = (time.perf_counter() - began) / len(plans)
+    records = [
+        {
+            "steps": len(own),
+            "first_loss": own[0],
+            "last_loss": own[-1],
+            "seconds": seconds,
+            "cut": any(item.evidence_cut for item in plan),
+        }
+        for own, plan in zip(losses, plans, strict=True)
+    ]
+    return [layout.factors(vector.detach()) for vector in vectors], records
+
+
+def with_factors(item: Encoded, key: str, factors: Factors) -> Encoded:
+    """The item under factors that are being trained. `key` need only be distinct within the batch."""
+    return replace(
+        item, row=replace(item.row, adapters=(Adapter.holding(key, key, factors, Base()),))
+    )
