@@ -74,7 +74,7 @@ def test_an_interrupted_bank_resumes_repairs_grows_and_reopens(
 ):
     passages, options = demo.passages[:6], {"steps": 2, "together": 2}
     expected = wb.parameterize(chat_lm, passages, **options)
-    train, cohorts = training._train_cohort, []
+    train, cohorts = training.train_cohort, []
 
     def interrupted(*arguments):
         cohorts.append(1)
@@ -82,7 +82,7 @@ def test_an_interrupted_bank_resumes_repairs_grows_and_reopens(
             raise KeyboardInterrupt
         return train(*arguments)
 
-    monkeypatch.setattr(training, "_train_cohort", interrupted)
+    monkeypatch.setattr(training, "train_cohort", interrupted)
     with pytest.raises(KeyboardInterrupt):
         wb.parameterize(chat_lm, passages, out=tmp_path, **options)
     assert hooks_left_on(chat_lm.hf_model) == []

@@ -84,7 +84,8 @@ def train_bank(
         if pending:
             cut = sum(any(item.evidence_cut for item in plan) for plan in plans)
             note(
-                f"Training {len(pending):,} adapters on {count_tokens(plans):,} tokens; {cut} passages are cut. {pair_note}"
+                f"Training {len(pending):,} adapters on {count_tokens(plans):,} tokens; "
+                f"{cut} passages are cut. {pair_note}"
             )
         with progress_bar(count_tokens(plans), "Training adapters", "token") as bar:
             for start in range(0, len(pending), together):
