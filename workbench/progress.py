@@ -1,13 +1,15 @@
-"""Progress bars and notes on stderr, silenced by WORKBENCH_QUIET=1."""
+"""Progress bars and notes on stderr: from the main process, unless WORKBENCH_QUIET=1."""
 
 import os
 import sys
 
 from tqdm.auto import tqdm
 
+from workbench.workers import is_main
+
 
 def _quiet() -> bool:
-    return os.environ.get("WORKBENCH_QUIET", "") not in ("", "0")
+    return os.environ.get("WORKBENCH_QUIET", "") not in ("", "0") or not is_main()
 
 
 def progress_bar(total: int, description: str, unit: str, *, initial: int = 0) -> tqdm:
