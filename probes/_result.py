@@ -7,6 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_BLUE, _VERMILION, _GREEN, _GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
+_AXIS = {
+    "showline": True,
+    "linecolor": "#333333",
+    "ticks": "outside",
+    "showgrid": False,
+    "zeroline": False,
+    "automargin": True,
+    "title": {"standoff": 12},
+}
+# Plotly's own templates are large, and copying one takes longer than drawing the figure.
+_TEMPLATE = {
+    "layout": {
+        "plot_bgcolor": "white",
+        "font": {"color": "#222222", "size": 12},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep:
@@ -39,35 +59,60 @@ class Sweep:
     effect: float
     predictions: pd.DataFrame
     _sites: pd.DataFrame
+    _by_site: dict[str, dict[str, np.ndarray]]
 
     def to_frame(self) -> pd.DataFrame:
         """One row per site, in the order given."""
         return self._sites.copy()
+
+    def errors(self, site: str) -> pd.DataFrame:
+        """One site's held-out `error` for each example id, behind its score in `to_frame()`.
+
+        The error is 0 or 1 for classes; for R², the squared error over the targets' variance; for
+        AUROC, the share of the example's pairs that are ranked wrongly (NaN if it is in none); and
+        for retrieval, the chance of a miss. Unless the labels are a matrix, `label` and
+        `prediction` stand beside it.
+        """
+        if site not in self._by_site:
+            raise ValueError(f"There is no site {site!r}. The sweep has {list(self._by_site)}.")
+        return self.predictions.filter(["fold", "label"]).assign(**self._by_site[site])
 
     def plot(self) -> Any:
         """A Plotly figure of each site's score and interval, against chance and the control."""
         import plotly.graph_objects as go
 
         table = self._sites
-        names = [escape(str(site)) for site in table["site"]]
+        # Plotly reads tags, and hands whatever stands between two dollar signs to MathJax.
+        names = [escape(str(site), quote=False).replace("$", "&#36;") for site in table["site"]]
         errors = {
             "array": table["high"] - table["score"],
             "arrayminus": table["score"] - table["low"],
+            "thickness": 1.5,
+            "width": 3,
         }
-        figure = go.Figure(
-            go.Scatter(x=names, y=table["score"], error_y=errors, name="probe", mode="markers")
+        figure = go.Figure(layout={"template": _TEMPLATE}).add_scatter(
+            x=names,
+            y=table["score"],
+            error_y=errors,
+            name="probe",
+            mode="markers",
+            marker={"color": _BLUE, "size": 8},
         )
-        levels = {"chance": table["chance"], "control task": table["control_score"]}
-        if self.baseline_score is not None:
-            levels["baseline alone"] = np.full(len(table), self.baseline_score)
-        for (name, level), dash in zip(levels.items(), ("dash", "dot", "dashdot"), strict=False):
+        alone = np.nan if self.baseline_score is None else self.baseline_score
+        for name, level, color, dash in (
+            ("chance", table["chance"], _GREY, "dash"),
+            ("control task", table["control_score"], _VERMILION, "dot"),
+            ("baseline alone", np.full(len(table), alone), _GREEN, "dashdot"),
+        ):
             if np.isfinite(level).any():
                 mode = "lines" if len(table) > 1 else "markers"
-                figure.add_scatter(x=names, y=level, name=name, mode=mode, line={"dash": dash})
+                line = {"color": color, "dash": dash, "width": 1.5}
+                figure.add_scatter(x=names, y=level, name=name, mode=mode, line=line)
         return figure.update_layout(
-            template="simple_white",
             xaxis={"title": "site", "type": "category"},
-            yaxis={"title": self.metric.replace("_", " ")},
+            yaxis={"title": f"held-out {self.metric.replace('_', ' ')}, 95% interval"},
+            height=400,
+            margin={"l": 60, "r": 20, "t": 30, "b": 50},
         )
 
     def __repr__(self) -> str:

@@ -94,7 +94,7 @@ def sweep(
 
 
 class _Search:
-    """What is kept from site to site: a row of the table each, and each fold's best predictions."""
+    """What is kept from site to site: a row of the table and the errors, and each fold's best fit."""
 
     def __init__(
         self, task: Task, model: Model, groups: np.ndarray, fold_of_row: np.ndarray, blind: float
@@ -105,6 +105,7 @@ class _Search:
         self.table: list[dict[str, Any]] = []
         self.permuted: list[np.ndarray] = []
         self.winners: dict[int, tuple[str, HeldOut]] = {}
+        self.by_site: dict[str, dict[str, np.ndarray]] = {}
 
     def prepare(
         self, baseline: np.ndarray | None, permutations: int, control: Any, mdl: bool
@@ -135,6 +136,7 @@ class _Search:
         for fold, result in enumerate(held_out):
             if fold not in self.winners or result.inner_score > self.winners[fold][1].inner_score:
                 self.winners[fold] = site, result
+        self.by_site[site] = self._errors(held_out)
         if permuted is not None:
             self.permuted.append(permuted)
         if self.gain_test is not None:
@@ -181,7 +183,21 @@ class _Search:
             effect=(score - reference) / (1 - reference) if reference < 1 - 1e-12 else 0.0,
             predictions=self._predictions(held_out, ids),
             _sites=table,
+            _by_site=self.by_site,
         )
+
+    def _errors(self, held_out: list[HeldOut]) -> dict[str, np.ndarray]:
+        """At most two values a row: predicted vectors would be as large as the activations."""
+        earned, possible = (
+            nested.in_row_order(held_out, side).sum(axis=1) for side in ("earned", "possible")
+        )
+        if self.task.metric == "r2":
+            error = (possible - earned) / possible.mean()
+        else:
+            error = 1 - earned / np.where(possible > 0, possible, np.nan)
+        if self.task.labels.ndim > 1:
+            return {"error": error}
+        return {"prediction": nested.in_row_order(held_out, "predictions").ravel(), "error": error}
 
     def _p_values(self, scores: np.ndarray) -> np.ndarray:
         if self.gain_test is not None:
