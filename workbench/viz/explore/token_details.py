@@ -1,0 +1,65 @@
+"""What a click on a token shows."""
+
+import numpy as np
+
+from workbench.analysis.tokens.result import Audit
+from workbench.data.records import Example
+from workbench.viz.explore import markup
+from workbench.viz.explore.cloud import Cloud
+from workbench.viz.explore.graph_svg import graph_svg
+from workbench.viz.explore.markup import Markup, card, join, remark, tag
+from workbench.viz.explore.token_set import TokenSet
+
+
+def token_cards(
+    tokens: TokenSet, cloud: Cloud, row: int, nearest: np.ndarray, distances: np.ndarray
+) -> Markup:
+    neighbours = _neighbours_card(tokens, cloud, row, nearest, distances)
+    if tokens.audit is None:
+        return markup.cards(neighbours)
+    example = tokens.audit.examples[row]
+    drawn = graph_svg(example.graph, example.question, example.answers)
+    question = card(f"Example {example.id}", question_lines(example), drawn)
+    return markup.cards(question, neighbours, _answers_card(tokens.audit, example.id))
+
+
+def question_lines(example: Example) -> Markup:
+    answer = tag("span", " | ".join(example.answers), class_="wb-good")
+    return join([tag("p", example.question, class_="wb-lead"), remark("Gold answer: ", answer)])
+
+
+def _neighbours_card(
+    tokens: TokenSet, cloud: Cloud, row: int, nearest: np.ndarray, distances: np.ndarray
+) -> Markup:
+    def described(other: int) -> Markup:
+        opening = {"example": tokens.ids[other]}
+        if tokens.audit is None:
+            return markup.link(f"example {other}", opening)
+        example = tokens.audit.examples[other]
+        answer = tag("span", markup.shortened(" | ".join(example.answers), 40), class_="wb-quiet")
+        return join([markup.link(markup.shortened(example.question, 110), opening), " ", answer])
+
+    lines = [
+        (described(int(other)), f"{distance:.3g}")
+        for other, distance in zip(nearest, distances, strict=True)
+    ]
+    notes = "Euclidean, over all dimensions, in the map's unit."
+    if copies := int((cloud.copy_of == cloud.copy_of[row]).sum()) - 1:
+        notes += f" This vector is identical to {copies:,} more, so their order means nothing."
+    return card("Nearest neighbours", markup.table(["example", "distance"], lines), remark(notes))
+
+
+def _answers_card(audit: Audit, example_id: str) -> Markup:
+    own = audit.predictions[audit.predictions["id"] == example_id]
+    lines = [
+        (
+            condition,
+            join([markup.mark(score), " ", markup.shortened(output, 120)]),
+            "" if np.isnan(nll) else f"{nll:.3f}",
+        )
+        for condition, output, score, nll in zip(
+            own["condition"], own["output"], own[audit.setup["metric"]], own["nll"], strict=True
+        )
+    ]
+    answers = markup.table(["condition", "output", "gold NLL"], lines, text=2)
+    return card("Answer under each intervention", answers)

@@ -1,0 +1,107 @@
+"""An audit or a bare geometry, laid out by example for the token explorer."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.geometry import Geometry
+from workbench.analysis.tokens.result import Audit
+from workbench.errors import WorkbenchError
+from workbench.viz.explore.cloud import Cloud
+
+TOKEN = "soft_token"
+DISTANCE = "distance"
+_LABELS = {
+    DISTANCE: "distance from the mean",
+    "nodes": "graph size (nodes)",
+    "edges": "graph size (edges)",
+    "nll": "gold-answer NLL (nats)",
+    "swap_score": "swap's effect on the score",
+    "swap_nll": "swap's effect on NLL (nats)",
+    "swap_changed": "output changed by the swap",
+}
+
+
+class TokenSet:
+    def __init__(self, result: Audit | Geometry) -> None:
+        self.audit = result if isinstance(result, Audit) else None
+        self.geometry = result.geometry if isinstance(result, Audit) else result
+        self.ids = pd.Index(
+            self.audit.examples.ids if self.audit else map(str, range(self.geometry.examples))
+        )
+        # In the order of computation, which a stored audit keeps in its table of stages.
+        self.stages = {**self.geometry.stage_vectors, TOKEN: self.geometry.vectors}
+        self._clouds: dict[str, Cloud] = {}
+
+    def cloud(self, stage: str) -> Cloud:
+        if stage not in self._clouds:
+            self._clouds[stage] = Cloud(self.stages[stage])
+        return self._clouds[stage]
+
+    @cached_property
+    def fields(self) -> pd.DataFrame:
+        """What the map can be coloured by, with a row for each token."""
+        if self.audit is None:
+            return pd.DataFrame(index=range(len(self.ids)))
+        examples, metric = self.audit.examples, self.audit.setup["metric"]
+        swap = self.audit.verdict.condition
+        own = self._outcomes(self.audit, self.audit.conditions.loc[swap, "reference"])
+        swapped = self._outcomes(self.audit, swap)
+        keys = dict.fromkeys(key for example in examples for key in example.meta)
+        fields = {
+            **{f"meta.{key}": [_plain(one.meta.get(key)) for one in examples] for key in keys},
+            "answer": own["answer"],
+            "output": own["output"],
+            "score": own[metric],
+            "nll": own["nll"],
+            "swap_score": swapped[metric] - own[metric],
+            "swap_nll": swapped["nll"] - own["nll"],
+            "swap_changed": swapped["output"] != own["output"],
+            "nodes": [len(example.graph.nodes) for example in examples],
+            "edges": [len(example.graph.edges) for example in examples],
+            "group": [example.group or None for example in examples],
+        }
+        return pd.DataFrame(fields).dropna(axis="columns", how="all")
+
+    @cached_property
+    def colors(self) -> dict[str, str]:
+        """Each field's label."""
+        labels = _LABELS | (
+            {"score": f"score ({self.audit.setup['metric']})"} if self.audit else {}
+        )
+        return {name: labels.get(name, name) for name in (*self.fields, DISTANCE)}
+
+    @cached_property
+    def default_color(self) -> str:
+        kinds = self.fields.filter(regex=r"^meta\.").nunique()
+        return str(next(iter(kinds.index[kinds.between(2, 24)]), "answer"))
+
+    def values(self, field: str, stage: str) -> pd.Series:
+        return pd.Series(self.cloud(stage).from_mean) if field == DISTANCE else self.fields[field]
+
+    def find(self, text: str) -> int:
+        """The row with this id, or else the first whose question holds the text."""
+        if text in self.ids:
+            return int(self.ids.get_loc(text))
+        for row, example in enumerate(self.audit.examples if self.audit else ()):
+            if text.casefold() in example.question.casefold():
+                return row
+        raise WorkbenchError(
+            f"No example has the id {text!r} or those words in its question. An id looks like {self.ids[0]!r}."
+        )
+
+    def rows_of(self, ids: tuple[str, ...]) -> np.ndarray:
+        return np.flatnonzero(self.ids.isin(ids))
+
+    def _outcomes(self, audit: Audit, condition: str) -> pd.DataFrame:
+        lines = audit.predictions[audit.predictions["condition"] == condition]
+        return lines.set_index("id").loc[self.ids].reset_index(drop=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value

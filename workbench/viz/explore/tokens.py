@@ -1,0 +1,159 @@
+"""The token explorer: a map, the example that was clicked, and the slice in the lasso."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.geometry import Geometry
+from workbench.analysis.tokens.result import Audit
+from workbench.errors import WorkbenchError, preview
+from workbench.viz.explore import markup
+from workbench.viz.explore.cloud import FEWEST_FOR_UMAP, Cloud
+from workbench.viz.explore.coloring import split
+from workbench.viz.explore.scene import (
+    SELECTION,
+    Choice,
+    Entry,
+    Scene,
+    Settings,
+    View,
+    as_options,
+    choose,
+)
+from workbench.viz.explore.slices import slice_card, slice_table
+from workbench.viz.explore.token_details import token_cards
+from workbench.viz.explore.token_map import MANY_POINTS, Marks, token_figure
+from workbench.viz.explore.token_set import TOKEN, TokenSet
+from workbench.viz.style import literal
+
+_NEIGHBOURS = 5
+
+
+class TokenScene(Scene):
+    def __init__(self, results: Mapping[str, Audit | Geometry]) -> None:
+        self.sets = {name: TokenSet(result) for name, result in results.items()}
+        self.known_ids = {key for tokens in self.sets.values() for key in tokens.ids}
+        # A click or a new colour leaves the slice as it was.
+        self.measured = lru_cache(maxsize=16)(_measured)
+
+    def long_wait(self, settings: Settings) -> str:
+        choices = self._choices(settings)
+        cloud = self.sets[choices["method"].value].cloud(choices["stage"].value)
+        if choices["projection"].value == "umap" and cloud.umap_pending:
+            return "Fitting UMAP. The first fit loads and compiles it, which can take minutes."
+        return ""
+
+    def draw(self, settings: Settings) -> View:
+        choices = self._choices(settings)
+        method, stage, projection, color = (own.value for own in choices.values())
+        tokens, selection = self.sets[method], settings.get(SELECTION)
+        cloud = tokens.cloud(stage)
+        self._check(selection)
+        table = self.measured(tokens, stage, selection)
+        row = self._opened(tokens, settings.get("example"))
+        nearest, distances = ((), ()) if row is None else cloud.neighbours(row, _NEIGHBOURS)
+        values = tokens.values(color, stage)
+        marks = Marks(
+            series=split(values, tokens.colors[color], signed=color in ("swap_score", "swap_nll")),
+            legend=tokens.colors[color],
+            hover=_hover(tokens, values, tokens.colors[color]),
+            inside=tokens.ids.isin(tokens.ids if selection is None else selection),
+            opened=[] if row is None else [row],
+            neighbours=list(nearest),
+        )
+        figure, rows = token_figure(cloud, marks, umap=projection == "umap")
+
+        def lassoed(points: Mapping[int, list[int]]) -> Settings:
+            chosen = [rows[trace][own] for trace, own in points.items() if len(rows[trace])]
+            return {SELECTION: tokens.ids[np.unique(np.concatenate(chosen))] if chosen else None}
+
+        details = [_map_notes(cloud, umap=projection == "umap", opened=row is not None)]
+        if row is not None:
+            details.append(token_cards(tokens, cloud, row, np.array(nearest), np.array(distances)))
+        details.append(markup.cards(slice_card(tokens, table, selection and len(selection))))
+        example = Entry("Example", "" if row is None else tokens.ids[row], "id, or words to find")
+        return View(
+            heading=_heading(tokens),
+            controls={**choices, "example": example},
+            figure=figure,
+            details=markup.join(details),
+            table=table,
+            on_click=lambda trace, point: {"example": tokens.ids[rows[trace][point]]},
+            on_lasso=lassoed,
+        )
+
+    def _choices(self, settings: Settings) -> dict[str, Choice]:
+        method = choose("Method", settings.get("method"), as_options(self.sets))
+        tokens = self.sets[method.value]
+        stages = {name: name.replace("_", " ") for name in tokens.stages}
+        return {
+            "method": method,
+            "stage": choose("Stage", settings.get("stage"), stages, TOKEN),
+            "projection": choose("Map", settings.get("projection"), {"pca": "PCA", "umap": "UMAP"}),
+            "color": choose("Colour", settings.get("color"), tokens.colors, tokens.default_color),
+        }
+
+    def _check(self, selection: tuple[str, ...] | None) -> None:
+        if selection == ():
+            raise WorkbenchError("The selection is empty. Pass some ids, or None for all examples.")
+        if unknown := [key for key in selection or () if key not in self.known_ids]:
+            raise WorkbenchError(
+                f"No example has the id {preview(unknown)}. An id looks like {min(self.known_ids)!r}."
+            )
+
+    def _opened(self, tokens: TokenSet, wanted: object) -> int | None:
+        text = "" if wanted is None else str(wanted)
+        only_elsewhere = text in self.known_ids and text not in tokens.ids
+        return None if not text or only_elsewhere else tokens.find(text)
+
+
+def _measured(tokens: TokenSet, stage: str, selection: tuple[str, ...] | None) -> pd.DataFrame:
+    rows = np.arange(len(tokens.ids)) if selection is None else tokens.rows_of(selection)
+    return slice_table(tokens, stage, rows)
+
+
+def _hover(tokens: TokenSet, values: pd.Series, label: str) -> np.ndarray | None:
+    if len(tokens.ids) > MANY_POINTS:
+        return None
+    names = [f"example {key}" for key in tokens.ids]
+    if tokens.audit:
+        names = [example.question for example in tokens.audit.examples]
+    shown = (markup.number(own) if isinstance(own, float) else own for own in values)
+    return np.array(
+        [
+            f"{literal(name, 90)}<br>{literal(label, 40)}: {literal(value, 50)}"
+            for name, value in zip(names, shown, strict=True)
+        ],
+        dtype=object,
+    )
+
+
+def _heading(tokens: TokenSet) -> str:
+    if tokens.audit is None:
+        return markup.heading("Tokens.", f"{len(tokens.ids):,} of width {tokens.geometry.width:,}.")
+    caption = "{description}. Score: {metric}.".format(**tokens.audit.setup)
+    return markup.heading(f"Verdict: {tokens.audit.verdict.label}.", caption)
+
+
+def _map_notes(cloud: Cloud, *, umap: bool, opened: bool) -> markup.Markup:
+    count = len(cloud.vectors)
+    unit = "the vectors' mean length" if cloud.centred else "the mean vector's length"
+    notes = [f"The circle's radius is {unit}."]
+    if cloud.distinct == 1:
+        notes.append(f"All {count:,} vectors are identical.")
+    else:
+        notes.append(
+            f"True spread: vectors lie on average {cloud.from_mean.mean():.2g} of it from their mean. "
+            f"The two components hold {cloud.variance_shown:.0%} of the variance."
+        )
+        if cloud.distinct < count:
+            notes.append(f"The {count:,} examples share {cloud.distinct:,} distinct points.")
+    if umap and cloud.distinct < FEWEST_FOR_UMAP:
+        notes.append(f"UMAP needs {FEWEST_FOR_UMAP} distinct vectors, so this is PCA.")
+    elif umap:
+        notes.append("UMAP fills its panel however small that spread is.")
+    if not opened:
+        notes.append("Click a point to open it.")
+    return markup.tag("p", " ".join(notes), class_="wb-quiet", style="margin:0 0 8px")
