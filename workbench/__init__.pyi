@@ -13,6 +13,7 @@ from .analysis.tokens.decoding import decode as decode
 from .analysis.tokens.result import Audit as Audit
 from .data.bm25 import retrieve_passages as retrieve_passages
 from .data.dataset import Dataset as Dataset
+from .data.labels import load_labels as load_labels
 from .data.loading import load_data as load_data
 from .data.pool import load_passages as load_passages
 from .data.records import Example as Example

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.data import decoding
+from workbench.data import limits
 from workbench.data.loading import load_data
 from workbench.errors import WorkbenchError
 
@@ -141,7 +141,7 @@ def test_a_refusal_names_the_file_and_the_cause(write, case):
 
 @pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode())])
 def test_the_size_limit_counts_unpacked_bytes(write, monkeypatch, pack):
-    monkeypatch.setattr(decoding, "MAX_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     with pytest.raises(WorkbenchError, match="more than 1,000 bytes"):
         load_data(write("big.csv", pack(HEADER + "a,b\n" * 1000)))
 

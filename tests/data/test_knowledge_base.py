@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.data.knowledge_base import KnowledgeBase, read_triples
+from workbench.data.knowledge_base import KnowledgeBase
 from workbench.data.loading import load_data
 from workbench.data.rows import Source
+from workbench.data.triples import read_triples
 from workbench.errors import WorkbenchError
 
 TRIPLES = [("007", "directed_by", "None"), ("Tea, Again", "directed_by", "None")]

@@ -1,7 +1,7 @@
 """`workbench inspect` and `workbench geometry`: quick looks at a user's file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,6 +12,10 @@ from workbench.errors import WorkbenchError, preview
 def inspect(
     file: shared.Data,
     *,
+    kind: Annotated[
+        str | None,
+        Option(help="questions, triples, passages or labels. By default the columns decide."),
+    ] = None,
     kb: shared.Kb = None,
     hops: shared.Hops = None,
     max_triples: shared.MaxTriples = None,
@@ -20,45 +24,42 @@ def inspect(
     columns: shared.Columns = None,
     json: shared.Json = False,
 ) -> None:
-    """Show what was understood of a data file."""
+    """Show what was understood of a file of questions, triples, passages or labels."""
+    from workbench.data.inspection import inspect_data
     from workbench.store.manifest import to_json
 
-    data = shared.read_data(
+    found = inspect_data(
         file,
-        columns,
+        kind,
+        shared.parse_columns(columns),
         kb=kb,
         hops=hops,
         max_triples=max_triples,
         questions=questions,
         upstream=upstream,
     )
-    summary, example = data.summary(), data[0]
-    first = {
-        "id": example.id,
-        "question": example.question,
-        "answers": list(example.answers),
-        "triples": example.graph.triples[:5],
-        "passages": [passage.text for passage in example.passages[:3]],
-    }
+    counts = {"kind": found.kind, **found.counts}
     if json:
-        print(to_json({**summary, "first_example": first}), end="")
+        print(to_json({**counts, "notes": found.notes, "first_example": found.first}), end="")
         return
-    notes = summary.pop("notes")
-    summary["empty_graphs"] = len(summary["empty_graphs"])
-    summary["majority_share"] = f"{summary['majority_share']:.3f}"
-    summary["splits"] = summary["splits"] or "none in the file"
-    print(
-        *(f"{name.replace('_', ' '):<18}{value}" for name, value in summary.items()),
-        "",
-        *notes,
-        sep="\n",
-    )
-    print("\nFirst example")
-    for name, value in first.items():
+    for name, value in counts.items():
+        print(f"{name.replace('_', ' '):<18}{_shown_count(value)}")
+    print("", *found.notes, "", "First example", sep="\n")
+    for name, value in found.first.items():
         if value:
-            print(
-                f"  {name:<10}{preview(map(repr, value)) if isinstance(value, list) else repr(value):.400}"
-            )
+            shown = preview(map(repr, value)) if isinstance(value, list) else repr(value)
+            print(f"  {name:<10}{shown:.400}")
+
+
+def _shown_count(value: Any) -> str:
+    if isinstance(value, dict):
+        if any(isinstance(held, dict) for held in value.values()):
+            lines = (f"{name}: {_shown_count(held)}" for name, held in value.items())
+            return ("\n" + " " * 18).join(lines)
+        return ", ".join(f"{name} {held}" for name, held in value.items()) or "none in the file"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return str(len(value) if isinstance(value, list) else value)
 
 
 def geometry(

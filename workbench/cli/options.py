@@ -53,10 +53,15 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items or ())
 
 
+def parse_columns(items: list[str] | None) -> dict[str, str | None] | None:
+    """`--column id=` leaves a role unused, as None does in Python."""
+    return {role: name or None for role, name in pairs(items, "--column").items()} or None
+
+
 def read_data(source: str, columns: list[str] | None, **options: Any) -> "Dataset":
     from workbench.data.loading import load_data
 
-    return load_data(source, columns=pairs(columns, "--column") or None, **options)
+    return load_data(source, columns=parse_columns(columns), **options)
 
 
 def parse_overrides(items: list[str] | None) -> dict[str, Any]:

@@ -5,10 +5,11 @@ import gzip
 import re
 import zlib
 from pathlib import Path
+from typing import BinaryIO
 
+from workbench.data import limits
 from workbench.errors import WorkbenchError, first_line
 
-MAX_BYTES = 4 * 2**30
 _CHUNK_BYTES = 2**20
 
 # UTF-32's marks begin with UTF-16's, so they are tried first.
@@ -20,61 +21,73 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
-    b"\x80\x02": "a pickle, which could run code. Save it as JSON or Parquet",
-    b"\x80\x03": "a pickle, which could run code. Save it as JSON or Parquet",
-    b"\x80\x04": "a pickle, which could run code. Save it as JSON or Parquet",
-    b"\x80\x05": "a pickle, which could run code. Save it as JSON or Parquet",
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code. Save it as JSON or Parquet",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "packed with bzip2, xz or zstd. Unpack it, or use gzip",
+    rb"ARROW1|\xff{4}": "an Arrow file. Save it as Parquet",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
 }
 
 
-def first_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytearray:
+    """The file's content, unpacked if it is gzip."""
     try:
+        limits.check_size(path, path.stat().st_size)
         with path.open("rb") as file:
-            return file.read(4)
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            return _unpack(file, path) if packed else _read_plain(file, path)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise WorkbenchError(
+            f"{path} is damaged or cut short ({first_line(error)}). Copy or download it again."
+        ) from error
     except OSError as error:
         raise WorkbenchError(f"Could not read {path}: {error.strerror}.") from error
 
 
 def read_text(path: Path, notes: list[str]) -> str:
-    """The file's text with plain newlines. A guessed encoding is added to `notes`."""
-    content = _read_bytes(path)
+    return decode_text(read_bytes(path), path, notes)
+
+
+def decode_text(content: bytearray, path: Path, notes: list[str]) -> str:
+    """Text with plain newlines. A guessed encoding is added to `notes`."""
     for signature, advice in _OTHER_FORMATS.items():
-        if content.startswith(signature):
+        if re.match(signature, content):
             raise WorkbenchError(f"{path} is {advice}.")
     text = _decode(content, path, notes).replace("\r\n", "\n").replace("\r", "\n")
     # Joining files leaves byte-order marks inside, and DOS ends a file with Ctrl-Z.
     text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise WorkbenchError(f"{path}, line {line}: this is binary data, not text.")
+        raise WorkbenchError(
+            f"{path}, line {line}: a NUL byte shows binary data, not text. "
+            "Remove it, or save the file as CSV, JSON or Parquet."
+        )
     if not text or text.isspace():
         raise WorkbenchError(f"{path} is empty.")
     return text
 
 
-def too_large(path: Path) -> WorkbenchError:
-    return WorkbenchError(
-        f"{path} holds more than {MAX_BYTES:,} bytes, the limit for one file. "
-        "Split it into several files in one folder."
-    )
-
-
-def _read_bytes(path: Path) -> bytearray:
-    opener = gzip.open if first_bytes(path).startswith(b"\x1f\x8b") else open
-    if path.stat().st_size > MAX_BYTES:
-        raise too_large(path)
+def _read_plain(file: BinaryIO, path: Path) -> bytearray:
     content = bytearray()
-    try:
-        with opener(path, "rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                content += chunk
-                if len(content) > MAX_BYTES:
-                    raise too_large(path)
-    except (OSError, EOFError, zlib.error) as error:
-        raise WorkbenchError(f"{path} is damaged or cut short: {first_line(error)}.") from error
+    # A pipe or a device states no size.
+    while chunk := file.read(_CHUNK_BYTES):
+        content += chunk
+        limits.check_size(path, len(content))
+    return content
+
+
+def _unpack(packed: BinaryIO, path: Path) -> bytearray:
+    content = bytearray()
+    with gzip.open(packed) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            content += chunk
+            limits.check_size(path, len(content))
+            if len(content) > max(limits.ANY_RATIO_BYTES, limits.MAX_GZIP_RATIO * packed.tell()):
+                raise WorkbenchError(
+                    f"{path} unpacks to more than {limits.MAX_GZIP_RATIO} times its size, the limit "
+                    "for gzip. If you trust it, unpack it first."
+                )
     return content
 
 

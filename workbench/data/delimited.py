@@ -3,19 +3,23 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from workbench.data import limits
 from workbench.data.rows import Row, Source, column_name
 from workbench.errors import WorkbenchError, preview
 
-MAX_CELL_CHARACTERS = 2**26
-MAX_TITLE_LINES = 20
 _SAMPLE_LINES = 200
 _SEPARATORS = "\t|;,"
 
 Cells = tuple[int, list[str]]
+
+
+class UnknownColumnsError(WorkbenchError):
+    """The file may be sound, but is not the kind of table that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Shape:
 
 
 def delimited_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
     # Excel's hint. It becomes a blank line, so that line numbers stay right.
     text = re.sub(r"\Asep=.(?=\n)", "", text)
     lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
@@ -44,14 +48,16 @@ def delimited_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
         body = "\n" * skipped + text.split("\n", skipped)[-1]
         (line, header), *records = _parse(body, separator, source)
         names = [column_name(cell) for cell in header]
-        if repeated := {name for name in names if name and names.count(name) > 1}:
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise WorkbenchError(
-                f"{source.path}, line {line}: the header repeats {preview(sorted(repeated))}."
+                f"{source.path}, line {line}: the header repeats {preview(repeated)}. Rename one."
             )
     else:
         separator = _find_separator(lines, source, shape)
         names, records = list(shape.unnamed_columns), _parse(text, separator, source)
-    return _named_rows(names, records, separator, source)
+        source.has_header = False
+    source.separator = separator
+    return _named_rows(names, records, source)
 
 
 def _loose_cells(line: str, separator: str) -> list[str]:
@@ -62,7 +68,7 @@ def _loose_cells(line: str, separator: str) -> list[str]:
 
 
 def _find_header(lines: list[str], shape: Shape) -> tuple[int, str] | None:
-    for index, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
+    for index, line in enumerate(lines[: limits.MAX_TITLE_LINES + 1]):
         splits = {separator: _loose_cells(line, separator) for separator in _SEPARATORS}
         fitting = [
             separator
@@ -86,7 +92,7 @@ def _find_separator(lines: list[str], source: Source, shape: Shape) -> str:
     if len(shape.unnamed_columns) < 2 or 2 * fitting_lines(separator) < max(len(filled), 1):
         number, first = next((pair for pair in enumerate(lines, 1) if pair[1].strip()), (1, ""))
         advice = shape.advise([column_name(cell) for cell in re.split(r"[\t|;,]", first[:1000])])
-        raise WorkbenchError(
+        raise UnknownColumnsError(
             f"{source.path}, line {number}: no known columns in {first[:120]!r}. {advice}"
         )
     rivals = [other for other in _SEPARATORS if fitting_lines(other) == fitting_lines(separator)]
@@ -125,6 +131,10 @@ def _split(text: str, separator: str, source: Source, *, quoted: bool) -> list[C
                 records.append((line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise WorkbenchError(
+                f"{source.path}, line {line}: {limits.long_cell('a cell')}, or close its quotation mark."
+            ) from error
         raise WorkbenchError(
             f"{source.path}, line {line}: could not split this row ({error}). A cell that starts "
             'with a quotation mark must end with one, and those inside it are doubled ("").'
@@ -132,10 +142,10 @@ def _split(text: str, separator: str, source: Source, *, quoted: bool) -> list[C
     return records
 
 
-def _named_rows(
-    names: list[str], records: list[Cells], separator: str, source: Source
-) -> Iterator[Row]:
+def _named_rows(names: list[str], records: list[Cells], source: Source) -> Iterator[Row]:
+    separator = source.separator
     named = max(index for index, name in enumerate(names) if name) + 1
+    unnamed = [index for index in range(named) if not names[index]]
     # One row with a spare empty cell may have been shifted by a stray separator; all rows, not.
     padded = len({len(cells) for _, cells in records}) == 1
     for line, cells in records:
@@ -149,10 +159,18 @@ def _named_rows(
             continue
         spills = any(cell.strip() for cell in cells[named:])
         if len(cells) < named or spills or (len(cells) > len(names) and not padded):
+            fix = (
+                "Complete the row, or remove it"
+                if len(cells) < named
+                else f"Put quotation marks around a cell that contains {separator!r}"
+            )
             raise row.error(
                 f"expected {named} cells ({preview(filter(None, names), 12)}) but found "
-                f"{len(cells)}. Put quotation marks around a cell that contains {separator!r}"
+                f"{len(cells)}. {fix}"
             )
+        # pandas and R write row numbers into a first column with no name.
+        if any(cells[index].strip() and (index or not cells[0].isdigit()) for index in unnamed):
+            row.remark("values in a column with no name were not used")
         if any("\n" in cell and separator in cell for cell in cells):
             row.remark("quoted cells run over several lines; check that no quotation mark is stray")
         yield row

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError
 
 METAQA_COLUMNS = ("marked_question", "joined_answers")
 # Greedy, because a name may itself hold brackets.
-_MARKED_TOPIC = re.compile(r"\[(.+)\]")
+_MARKED_TOPIC = re.compile(r"([^\[]*+)\[(.+)\](.*)", re.DOTALL)
 
 
 def read_explagraphs(row: Row) -> Example:
@@ -31,18 +31,18 @@ def read_explagraphs(row: Row) -> Example:
 
 
 def is_metaqa_row(cells: list[str]) -> bool:
-    return bool(_MARKED_TOPIC.search(cells[0])) and "\t" not in cells[0]
+    return bool(_MARKED_TOPIC.match(cells[0])) and "\t" not in cells[0]
 
 
 def read_metaqa(row: Row) -> Example:
     marked, joined = map(row.text, METAQA_COLUMNS)
-    if not (match := _MARKED_TOPIC.search(marked)):
+    if not (match := _MARKED_TOPIC.match(marked)):
         raise row.error(f"the question {marked[:60]!r} has no [topic entity] in brackets")
-    if re.match(r"[^\[]*\].*\[", topic := match[1].strip()):
+    if re.match(r"[^\[\]]*\].*\[", topic := match[2].strip()):
         raise row.error(f"the question {marked[:60]!r} marks more than one topic entity")
     return Example(
         id="",
-        question=_MARKED_TOPIC.sub(r"\1", marked),
+        question="".join(match.groups()),
         answers=tuple(dict.fromkeys(filter(None, map(str.strip, joined.split("|"))))),
         group=topic,
         meta={"topics": [topic]},

@@ -3,25 +3,21 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from workbench.data import decoding
-from workbench.data.delimited import Shape, delimited_rows
+from workbench.data import decoding, parquet
+from workbench.data.delimited import Shape, UnknownColumnsError, delimited_rows
 from workbench.data.json_values import json_records
 from workbench.data.rows import Row, Source
-from workbench.errors import WorkbenchError, first_line, preview
+from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv", ".txt")
 
 # A bare "[" is not enough: a MetaQA question may start with "[Entity]".
 _STARTS_AS_JSON = re.compile(r"""\s*(?:\{\s*["}]|\[\s*(?:[{\]"]|\[\s*["\d]))""")
-_PARQUET_BATCH_ROWS = 256
 
 
 def existing_path(source: PathLike, advice: str = "") -> Path:
@@ -47,10 +43,12 @@ def read_rows(source: Source, shape: Shape) -> tuple[Row, Iterator[Row]]:
 
 def rows_if_any(source: Source, shape: Shape) -> Iterator[Row]:
     """All rows, or none for a bare header. The content decides the format."""
-    if decoding.first_bytes(source.path) == b"PAR1":
-        rows = _parquet_rows(source)
+    content = decoding.read_bytes(source.path)
+    if content.startswith(parquet.SIGNATURE):
+        rows = parquet.parquet_rows(content, source)
     else:
-        text = decoding.read_text(source.path, source.notes)
+        text = decoding.decode_text(content, source.path, source.notes)
+        del content
         named_json = suffix_of(source.path) in (".json", ".jsonl", ".ndjson")
         if _STARTS_AS_JSON.match(text) or (named_json and re.match(r"\s*[\[{/#]", text)):
             rows = _json_rows(text, source, shape)
@@ -61,10 +59,10 @@ def rows_if_any(source: Source, shape: Shape) -> Iterator[Row]:
     first = next(rows, None)
     if first is None:
         return rows
-    if not shape.is_header(first.values) and tuple(first.values) != shape.unnamed_columns:
-        raise first.error(
-            f"no known layout has the columns {preview(first.values, 12)}. "
-            + shape.advise(first.values).removesuffix(".")
+    if source.has_header and not shape.is_header(first.values):
+        raise UnknownColumnsError(
+            f"{source.path}, {first.place}: no known layout has the columns "
+            f"{preview(first.values, 12)}. {shape.advise(first.values)}"
         )
     return chain([first], rows)
 
@@ -86,21 +84,56 @@ def _line_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
             f"{source.path}, line {line}: a passage could be each line or each block between "
             "blank lines. Put each passage on one line, and remove the blank lines."
         )
+    source.has_header = False
     for number, content in enumerate(text.split("\n"), 1):
         if content.strip():
             yield Row({shape.unnamed_columns[0]: content}, source, f"line {number}")
 
 
 def _json_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
-    for line, value in json_records(text, source.path):
+    records = json_records(text, source.path)
+    opening = list(islice(records, 2))
+    one_object = len(opening) == 1 and re.match(r"\s*\{", text)
+    if one_object and (table := _by_columns(opening[0][1], source, shape)):
+        yield from table
+        return
+    for line, value in chain(opening, records):
         row = _json_row(value, source, f"line {line}", shape)
         lists = [name for name, held in row.values.items() if isinstance(held, list) and held]
         # {"version": 1, "data": [...]} wraps the rows.
         if len(lists) == 1 and not shape.is_header(row.values) and _wraps(row, lists[0], shape):
+            if beside := [name for name in row.values if name != lists[0]]:
+                row.remark(f"fields beside {lists[0]!r} were not used: {preview(beside)}")
             for number, item in enumerate(row.values[lists[0]], 1):
                 yield _json_row(item, source, f"record {number} of {lists[0]!r}", shape)
         else:
             yield row
+
+
+def _by_columns(value: Any, source: Source, shape: Shape) -> list[Row]:
+    """The rows of {"column": [...], ...}, or of pandas's {"column": {"0": ...}, ...}."""
+    if not isinstance(value, dict) or not all(
+        isinstance(held, list | dict) for held in value.values()
+    ):
+        return []
+    whole = Row(value, source, "line 1")
+    if not shape.is_header(whole.values):
+        return []
+    columns = [
+        dict(enumerate(held, 1)) if isinstance(held, list) else held for held in value.values()
+    ]
+    if any(column.keys() != columns[0].keys() for column in columns):
+        raise whole.error(
+            f"the columns {preview(value, 12)} differ in length. Write one object a row"
+        )
+    return [
+        Row(
+            {name: column[key] for name, column in zip(value, columns, strict=True)},
+            source,
+            f"record {key}",
+        )
+        for key in columns[0]
+    ]
 
 
 def _wraps(row: Row, name: str, shape: Shape) -> bool:
@@ -115,25 +148,10 @@ def _json_row(value: Any, source: Source, place: str, shape: Shape) -> Row:
         return Row(value, source, place)
     cells = value if isinstance(value, list) else [value]
     if len(cells) != len(shape.unnamed_columns):
-        raise WorkbenchError(
-            f"{source.path}, {place}: expected an object with named fields, not {value!r:.60}."
+        error = UnknownColumnsError if source.has_header else WorkbenchError
+        expected = (
+            "an object with named fields" if source.has_header else preview(shape.unnamed_columns)
         )
+        raise error(f"{source.path}, {place}: expected {expected}, not {value!r:.60}.")
+    source.has_header = False
     return Row(dict(zip(shape.unnamed_columns, cells, strict=True)), source, place)
-
-
-def _parquet_rows(source: Source) -> Iterator[Row]:
-    try:
-        with pq.ParquetFile(source.path) as file:
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            if sum(group.total_byte_size for group in groups) > decoding.MAX_BYTES:
-                raise decoding.too_large(source.path)
-            if len(set(names := file.schema_arrow.names)) < len(names):
-                raise WorkbenchError(f"{source.path} repeats a column: {preview(names, 12)}.")
-            batches = file.iter_batches(_PARQUET_BATCH_ROWS)
-            records = chain.from_iterable(batch.to_pylist() for batch in batches)
-            for number, record in enumerate(records, 1):
-                yield Row(record, source, f"row {number}")
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise WorkbenchError(
-            f"{source.path} is not a whole Parquet file: {first_line(error)}"
-        ) from error

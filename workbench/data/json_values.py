@@ -3,17 +3,18 @@
 import ast
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from workbench.data import limits
 from workbench.errors import WorkbenchError, first_line
 
-MAX_DEPTH = 32
-
 _SPACE = re.compile(r"\s*")
-_STRING_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
+# The closing mark is optional, or each mark in an unclosed string would start a new search.
+_STRING_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
 
 
 class WrittenFloat(str):
@@ -30,7 +31,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _DECODER = json.JSONDecoder(
     parse_float=WrittenFloat,
-    parse_constant=lambda name: None,
+    parse_constant=lambda name: None if name == "NaN" else WrittenFloat(name),
     object_pairs_hook=_without_repeats,
     strict=False,
 )
@@ -43,7 +44,7 @@ def json_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
         line += text.count("\n", counted, position)
         counted = position
         if _too_deep(value):
-            raise _nesting_error(path, line)
+            raise limits.too_deep(f"{path}, line {line}")
         yield line, value
 
 
@@ -55,10 +56,12 @@ def parse_list(text: str) -> list[Any] | None:
         # NumPy leaves out the commas, and Python would then join the strings into one.
         source = _STRING_LITERAL.sub(lambda match: match[1] + ("," if match[2] else ""), text)
         try:
-            value = ast.literal_eval(source)
+            # Python warns of a backslash that escapes nothing, and rightly keeps it.
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(source)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None
-    return value if isinstance(value, list) and not _too_deep(value) else None
+    return list(value) if isinstance(value, list | tuple) and not _too_deep(value) else None
 
 
 def _positioned_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
@@ -100,7 +103,7 @@ def _value_at(text: str, position: int, path: Path) -> tuple[Any, int]:
             f"JSON: {error.msg} (line {error.lineno}, column {error.colno})."
         ) from error
     except RecursionError as error:
-        raise _nesting_error(path, _line_at(text, position)) from error
+        raise limits.too_deep(f"{path}, line {_line_at(text, position)}") from error
     except ValueError as error:
         raise WorkbenchError(
             f"{path}, line {_line_at(text, position)}: {first_line(error)}."
@@ -109,7 +112,7 @@ def _value_at(text: str, position: int, path: Path) -> tuple[Any, int]:
 
 def _too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, list | dict) else []
-    for _ in range(MAX_DEPTH):
+    for _ in range(limits.MAX_DEPTH):
         level = [
             child
             for parent in level
@@ -119,10 +122,6 @@ def _too_deep(value: Any) -> bool:
         if not level:
             return False
     return True
-
-
-def _nesting_error(path: Path, line: int) -> WorkbenchError:
-    return WorkbenchError(f"{path}, line {line}: nested deeper than the limit of {MAX_DEPTH}.")
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -1,4 +1,4 @@
-"""A file of triples, and the neighbourhoods that become each question's graph."""
+"""The neighbourhoods in a file of triples that become each question's graph."""
 
 import heapq
 import math
@@ -8,21 +8,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from workbench.data.delimited import Shape
-from workbench.data.intake import read_rows
 from workbench.data.records import Example, Graph, Triple
-from workbench.data.rows import TRIPLE_COLUMNS, Source
+from workbench.data.roles import Columns
+from workbench.data.rows import Source
+from workbench.data.triples import read_triples
 from workbench.errors import WorkbenchError, preview
 
 DEFAULT_HOPS = 2
 DEFAULT_MAX_TRIPLES = 50
-
-_TRIPLES = Shape(
-    is_header=lambda names: any(set(columns) <= set(names) for columns in TRIPLE_COLUMNS),
-    advice="A triple file has the columns head, relation and tail, or three cells a row, "
-    "separated by tabs, bars, semicolons or commas.",
-    unnamed_columns=TRIPLE_COLUMNS[0],
-)
 
 # A bundle holds the triples of one node, relation and direction. A waiting bundle is
 # (priority of its next triple, that triple, its position, the bundle).
@@ -76,25 +69,17 @@ class KnowledgeBase:
         return list(chosen), False
 
 
-def read_triples(source: Source) -> list[Triple]:
-    first, rows = read_rows(source, _TRIPLES)
-    columns = next(columns for columns in TRIPLE_COLUMNS if set(columns) <= first.values.keys())
-    triples = [row.as_triple([row.text(name) for name in columns], "triple") for row in rows]
-    heads, relations, tails = (len(set(column)) for column in zip(*triples, strict=True))
-    if relations > 10 * min(heads, tails) and relations > max(heads, tails) / 2:
-        source.notes.append(
-            f"{source.path.name} has {heads:,} heads, {relations:,} relations and {tails:,} tails. "
-            "If its order is not head, relation, tail, add a header with those three names."
-        )
-    return triples
-
-
 def attach_graphs(
-    examples: Sequence[Example], path: Path, *, hops: int | None, max_triples: int | None
+    examples: Sequence[Example],
+    path: Path,
+    columns: Columns,
+    *,
+    hops: int | None,
+    max_triples: int | None,
 ) -> tuple[list[Example], list[str]]:
     """Give each example the neighbourhood of its `meta["topics"]`, and say how that went."""
     source = Source(path)
-    triples = read_triples(source)
+    triples = read_triples(source, columns)
     base = KnowledgeBase(triples)
     limit = max_triples or DEFAULT_MAX_TRIPLES
     graphs: dict[tuple[tuple[str, ...], int], tuple[Graph, bool]] = {}

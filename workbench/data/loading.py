@@ -16,6 +16,7 @@ from workbench.data.reading import Reading, read_examples
 from workbench.data.records import Example
 from workbench.data.roles import Columns
 from workbench.data.scenes import asks_about_images, attach_scenes, scene_files
+from workbench.data.triples import TRIPLE_ROLES
 from workbench.data.upstream import as_upstream
 from workbench.errors import WorkbenchError, check_counts, preview
 from workbench.files import PathLike
@@ -42,7 +43,7 @@ def load_data(
         hops: how far that graph reaches. By default the question's own hops if known, else 2.
         max_triples: the size at which that graph is cut. By default 50.
         columns: your own column for a role, such as {"question": "Frage", "answers": "Antwort"}.
-            None leaves a role unused.
+            None leaves a role unused. "head", "relation" and "tail" name the columns of `kb`.
         questions: the file, folder or name that a G-Retriever folder was prepared from.
         upstream: use G-Retriever's wording, letter case and split, as its checkpoints expect.
     """
@@ -53,16 +54,18 @@ def load_data(
         _refuse(f"to {source!r}", kb=kb, hops=hops, max_triples=max_triples, columns=columns)
         _refuse(f"to {source!r}", questions=questions, upstream=upstream or None)
         return load_demo(source)
+    columns, kb_columns = _by_file(columns)
     if kb is None:
         _refuse("without kb=", hops=hops, max_triples=max_triples)
-    path = Path(source) if _is_on_hub(source) else _existing_source(source)
+        _refuse("to head, relation or tail without kb=", columns=kb_columns)
+    path = Path(source) if _is_on_hub(source) else existing_source(source)
     if prepared := is_prepared(path):
         _refuse("to a prepared folder", kb=kb)
         asked = _read(questions_in(path) if questions is None else questions, columns)
         reading = attach_prepared(asked, path)
     else:
         _refuse("without a folder that holds nodes/, edges/ and split/", questions=questions)
-        reading = _with_graphs(_read(source, columns), path, kb, hops, max_triples)
+        reading = _with_graphs(_read(source, columns), path, kb, kb_columns, hops, max_triples)
     if upstream:
         reading = as_upstream(reading, keep_splits=prepared)
     examples = reading.examples
@@ -74,30 +77,48 @@ def load_data(
     return Dataset(examples, name=path.resolve().name, notes=notes)
 
 
+def is_built_in(source: PathLike) -> bool:
+    return source in DEMO_SETS or _is_on_hub(source)
+
+
+def _by_file(columns: Columns) -> tuple[Columns, Columns]:
+    """The choices for the file of questions, and those for the file of triples."""
+    if not isinstance(columns, Mapping):
+        return columns, None
+    of_triples = {role: name for role, name in columns.items() if role in TRIPLE_ROLES}
+    others = {role: name for role, name in columns.items() if role not in TRIPLE_ROLES}
+    return others or None, of_triples or None
+
+
 def _is_on_hub(source: PathLike) -> bool:
     """A file or folder of the same name comes first."""
     return isinstance(source, str) and source in HUB_SETS and not Path(source).exists()
 
 
-def _existing_source(source: PathLike) -> Path:
+def existing_source(source: PathLike) -> Path:
     return existing_path(source, f" The built-in names are {', '.join([*DEMO_SETS, *HUB_SETS])}.")
 
 
 def _read(source: PathLike, columns: Columns) -> Reading:
     if _is_on_hub(source):
         return read_from_hub(str(source), columns)
-    path = _existing_source(source)
+    path = existing_source(source)
     if (path / "questions.csv").is_file() and scene_files(path):
         path /= "questions.csv"
     return read_examples(path, columns)
 
 
 def _with_graphs(
-    reading: Reading, path: Path, kb: PathLike | None, hops: int | None, max_triples: int | None
+    reading: Reading,
+    path: Path,
+    kb: PathLike | None,
+    kb_columns: Columns,
+    hops: int | None,
+    max_triples: int | None,
 ) -> Reading:
     """Add the graphs that lie in another file than the questions."""
     if asks_about_images(reading):
-        _refuse("to scene graphs", hops=hops, max_triples=max_triples)
+        _refuse("to scene graphs", columns=kb_columns, hops=hops, max_triples=max_triples)
         folder = path if path.is_dir() else path.parent
         if files := (scene_files(folder) if kb is None else [existing_path(kb)]):
             return attach_scenes(reading, files)
@@ -106,7 +127,7 @@ def _with_graphs(
     if kb is not None:
         _check_takes_kb(reading, path)
         examples, about = attach_graphs(
-            reading.examples, existing_path(kb), hops=hops, max_triples=max_triples
+            reading.examples, existing_path(kb), kb_columns, hops=hops, max_triples=max_triples
         )
         return replace(reading, examples=examples, notes=[*reading.notes, *about])
     if reading.layout == METAQA.name:

@@ -1,15 +1,13 @@
 """`load_passages`: a pool of passages that is kept apart from the questions."""
 
-import warnings
 from collections.abc import Mapping
 
 from workbench.data.delimited import Shape
 from workbench.data.intake import existing_path, read_rows
 from workbench.data.passages import TEXT_COLUMNS, TITLE_COLUMNS, joined_text, titled_passage
 from workbench.data.records import Passage
-from workbench.data.roles import check_chosen_columns, chosen_roles, role_columns
+from workbench.data.roles import Columns, Roles, check_chosen_columns, chosen_roles, role_columns
 from workbench.data.rows import Source
-from workbench.errors import WorkbenchWarning
 from workbench.files import PathLike
 
 
@@ -20,14 +18,24 @@ def load_passages(
 
     Ids come from the content, not from the file. `columns` may name the "text" and the "title".
     """
-    roles = chosen_roles({"text": TEXT_COLUMNS, "title": TITLE_COLUMNS}, columns)
-    shape = Shape(
-        is_header=lambda names: any(name in names for name in roles["text"]),
+    source = Source(existing_path(path))
+    passages = read_passages(source, columns)
+    source.warn()
+    return passages
+
+
+def passage_shape(columns: Columns) -> Shape:
+    texts = _roles(columns)["text"]
+    return Shape(
+        is_header=lambda names: any(name in names for name in texts),
         advice="Name the column of passages text, or say which it is with columns={'text': ...}.",
         unnamed_columns=() if columns else ("text",),
     )
-    source = Source(existing_path(path))
-    first, rows = read_rows(source, shape)
+
+
+def read_passages(source: Source, columns: Columns) -> tuple[Passage, ...]:
+    roles = _roles(columns)
+    first, rows = read_rows(source, passage_shape(columns))
     check_chosen_columns(first, columns)
     pool: dict[str, Passage] = {}
     for row in rows:
@@ -40,7 +48,8 @@ def load_passages(
         if passage.id in pool:
             row.remark("repeated passages were kept once")
         pool[passage.id] = passage
-    # A tuple has nowhere to carry notes.
-    for note in source.all_notes():
-        warnings.warn(note, WorkbenchWarning, stacklevel=2)
     return tuple(pool.values())
+
+
+def _roles(columns: Columns) -> Roles:
+    return chosen_roles({"text": TEXT_COLUMNS, "title": TITLE_COLUMNS}, columns)

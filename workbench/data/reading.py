@@ -38,7 +38,9 @@ def read_examples(path: Path, columns: Columns) -> Reading:
     return replace(reading, examples=_with_ids(reading.examples))
 
 
-def _shape(roles: Roles, columns: Columns) -> Shape:
+def question_shape(columns: Columns) -> Shape:
+    roles = chosen_roles(own_table.ROLES, columns)
+
     def is_header(names: Collection[str]) -> bool:
         if own_table.has_question_and_answers(names, roles):
             return True
@@ -72,7 +74,7 @@ def _choose_layout(first: Row, roles: Roles, columns: Columns) -> Layout:
 def _read_file(path: Path, columns: Columns) -> Reading:
     source = Source(path)
     roles = chosen_roles(own_table.ROLES, columns)
-    first, rows = read_rows(source, _shape(roles, columns))
+    first, rows = read_rows(source, question_shape(columns))
     layout = _choose_layout(first, roles, columns)
     examples = []
     unanswered: dict[int, str] = {}
@@ -80,7 +82,9 @@ def _read_file(path: Path, columns: Columns) -> Reading:
     for number, row in enumerate(rows):
         example = layout.read(row)
         if example.id in place_of:
-            raise row.error(f"the id {example.id!r} was already used on {place_of[example.id]}")
+            raise row.repeated_id(example.id, place_of[example.id])
+        row.remark_on_floats("ids", [example.id])
+        row.remark_on_floats("answers", example.answers[:1])
         if example.id:
             place_of[example.id] = row.place
         if example.answers:
@@ -88,7 +92,7 @@ def _read_file(path: Path, columns: Columns) -> Reading:
         elif layout.gaps:
             unanswered[number] = example.id or row.place
         else:
-            raise row.error("the answer is empty")
+            raise row.error("the answer is empty. Fill it in, or remove the row")
     if not examples:
         raise WorkbenchError(f"{path} has no answers, so nothing in it could be scored.")
     if unanswered:
@@ -97,8 +101,7 @@ def _read_file(path: Path, columns: Columns) -> Reading:
             f"{preview(unanswered.values())}."
         )
         warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=5)
-    if unused := [name for name in first.values if name not in first.used]:
-        source.notes.append(f"Columns not used: {preview(unused, 12)}.")
+    source.notes += first.unused_notes()
     if layout.finish:
         examples = layout.finish(examples, source)
     return Reading(layout.name, examples, source.all_notes(), tuple(unanswered))

@@ -4,21 +4,28 @@ import math
 import re
 import sys
 import unicodedata
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from workbench.data import limits
 from workbench.data.json_values import WrittenFloat, parse_list
 from workbench.data.records import Triple
-from workbench.errors import WorkbenchError, preview
+from workbench.errors import WorkbenchError, WorkbenchWarning, preview
 
 TRIPLE_COLUMNS = (
     ("head", "relation", "tail"),
     ("subject", "predicate", "object"),
     ("subject", "relation", "object"),
     ("source", "relation", "target"),
+    ("subject", "property", "object"),
+    ("head", "rel", "tail"),
+    ("head_entity", "relation", "tail_entity"),
+    ("source", "edge", "target"),
+    ("from", "relation", "to"),
     ("src", "rel", "dst"),
     ("subj", "prop", "obj"),
     ("entity1", "relation", "entity2"),
@@ -29,7 +36,9 @@ TRIPLE_COLUMNS = (
 # Names that look the same must be the same node, and answers must match what a model writes.
 _INVISIBLE = str.maketrans("\xa0\u2007\u202f", "   ", "\0\u200b\ufeff")
 _BRACKETED_TRIPLE = re.compile(r"\(([^;]*);([^;]*);([^;]*)\)\s*(?=\(|$)")
-_OPENS_LIST = re.compile(r"""\[\s*(?:[\[({]\s*)?['"]""")
+_OPENS_LIST = re.compile(r"""\[\s*(?:[\[({]\s*)?(?:['"]|np\.\w+\(|array\()""")
+# SQuAD's answers, once a data frame of them is saved as CSV.
+_OPENS_OBJECT = re.compile(r"""\{\s*['"](?:text|answer_start)['"]\s*:""")
 
 
 @lru_cache(maxsize=4096)
@@ -45,17 +54,24 @@ def column_name(header: str) -> str:
 
 @dataclass
 class Source:
-    """A file being read, and what its reader should be told about it."""
+    """A file being read, what was found out about it, and what its reader should be told."""
 
     path: Path
     notes: list[str] = field(default_factory=list)
     remarks: dict[str, list[str]] = field(default_factory=dict)
+    has_header: bool = True
+    separator: str = ""
 
     def all_notes(self) -> list[str]:
         return self.notes + [
             f"{self.path.name}: {remark} ({len(places):,} in all: {preview(places, 3)})."
             for remark, places in self.remarks.items()
         ]
+
+    def warn(self) -> None:
+        """For a public function whose result has nowhere to carry notes."""
+        for note in self.all_notes():
+            warnings.warn(note, WorkbenchWarning, stacklevel=3)
 
 
 class Row:
@@ -72,13 +88,28 @@ class Row:
     def error(self, cause: str) -> WorkbenchError:
         return WorkbenchError(f"{self.source.path}, {self.place}: {cause}.")
 
+    def repeated_id(self, key: str, earlier: str) -> WorkbenchError:
+        return self.error(f"the id {key!r} was already used on {earlier}. Give each row its own")
+
+    def unused_notes(self) -> list[str]:
+        unused = [name for name in self.values if name not in self.used]
+        return [f"Columns not used: {preview(unused, 12)}."] if unused else []
+
     def remark(self, remark: str) -> None:
         """Tell the user something about this row; equal remarks are counted in one note."""
         self.source.remarks.setdefault(remark, []).append(self.place)
 
+    def remark_on_floats(self, what: str, texts: Iterable[str]) -> None:
+        """pandas turns 1982 into 1982.0 in a column with a gap, and then nothing matches it."""
+        if any(text.endswith(".0") and text[:-2].isdigit() for text in texts):
+            self.remark(f"{what} that end in .0 were kept so, but may be meant as whole numbers")
+
     def get(self, name: str) -> Any:
         self.used.add(name)
-        return self.values.get(name)
+        value = self.values.get(name)
+        if isinstance(value, str) and len(value) > limits.MAX_CELL_CHARACTERS:
+            raise self.error(limits.long_cell(repr(name)))
+        return value
 
     def require(self, name: str) -> Any:
         if name not in self.values:
@@ -89,7 +120,7 @@ class Row:
         """A value that must be there."""
         if text := self.as_text(self.require(name), name):
             return text
-        raise self.error(f"{name!r} is empty")
+        raise self.error(f"{name!r} is empty. Fill it in, or remove the row")
 
     def optional(self, name: str) -> str:
         return self.as_text(self.get(name), name)
@@ -105,14 +136,14 @@ class Row:
         if not isinstance(value, str):
             return [] if value is None else [value]
         text = value.strip()
-        if text.startswith("["):
-            if (parsed := parse_list(text)) is not None:
-                return parsed
-            if _OPENS_LIST.match(text) or (not prose and text.endswith("]") and "," in text):
-                raise self.error(
-                    f"{name!r} looks like a list but is not a valid one: {text[:60]!r}. "
-                    'Write it as ["first", "second"]'
-                )
+        if text.startswith(("[", "('", '("')) and (parsed := parse_list(text)) is not None:
+            return parsed
+        bracketed = text.startswith("[") and text.endswith("]") and "," in text
+        if _OPENS_LIST.match(text) or _OPENS_OBJECT.match(text) or (bracketed and not prose):
+            raise self.error(
+                f"{name!r} looks like a list but is not a valid one: {text[:60]!r}. "
+                'Write it as ["first", "second"]'
+            )
         return [text] if text else []
 
     def texts(self, name: str, *, prose: bool = False) -> tuple[str, ...]:
@@ -128,9 +159,13 @@ class Row:
         """A list of triples, or the text '(head; relation; tail)(head; relation; tail)'."""
         value = self.get(name)
         if isinstance(value, str) and (text := value.strip()).startswith("("):
-            if rest := _BRACKETED_TRIPLE.sub("", text):
+            triples, position = [], 0
+            while match := _BRACKETED_TRIPLE.match(text, position):
+                triples.append(self.as_triple(match.groups(), name))
+                position = match.end()
+            if rest := text[position:]:
                 raise self.error(f"{rest[:60]!r} in {name!r} is not (head; relation; tail)")
-            return [self.as_triple(parts, name) for parts in _BRACKETED_TRIPLE.findall(text)]
+            return triples
         return [self.as_triple(item, name) for item in self.items(name)]
 
     def counts(self, *names: str) -> dict[str, int]:
@@ -163,6 +198,8 @@ class Row:
 
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, str):
+            if len(value) > limits.MAX_CELL_CHARACTERS:
+                raise self.error(limits.long_cell(f"a text in {name!r}"))
             text = str(value).strip()
             if text.isascii() and "\0" not in text:
                 return text
