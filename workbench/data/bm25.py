@@ -43,9 +43,10 @@ def retrieve_passages(
     for example in data:
         query = words(without_instruction(example.question))
         scores = index.get_scores(query) if query else np.zeros(len(passages))
-        if not scores.any():
+        best = _best(scores, k)
+        if not scores[best[0]]:
             unmatched.append(example.id)
-        examples.append(replace(example, passages=tuple(passages[i] for i in _best(scores, k))))
+        examples.append(replace(example, passages=tuple(passages[i] for i in best)))
 
     notes = [f"Passages are BM25's top {min(k, len(passages))} of {len(passages):,}."]
     notes += _gold_notes(examples, passages)
@@ -69,8 +70,13 @@ def _distinct(pool: Iterable[Passage]) -> list[Passage]:
 
 def _best(scores: np.ndarray, k: int) -> np.ndarray:
     """The positions of the k highest scores, the earlier first among equals."""
-    k = min(k, len(scores))
-    candidates = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    # Most of a large pool scores zero, and ranking those passages would be most of the work.
+    candidates = np.flatnonzero(scores > 0)
+    if len(candidates) < k:
+        candidates = np.union1d(candidates, np.arange(min(k, len(scores))))
+    else:
+        matched = scores[candidates]
+        candidates = candidates[matched >= np.partition(matched, -k)[-k]]
     return candidates[np.argsort(-scores[candidates], kind="stable")[:k]]
 
 

@@ -72,8 +72,10 @@ def assign_splits(
     waiting = [int(group) for group in np.random.default_rng(seed).permutation(sorted(sizes))]
     moved: dict[int, str] = {}
     for part, share in (("test", test), ("validation", validation)):
+        if part in names:
+            continue
         taken = 0
-        while part not in names and taken < share * total and len(waiting) > 1:
+        while taken < share * total and len(waiting) > 1:
             group = waiting.pop()
             moved[group] = part
             taken += sizes[group]
