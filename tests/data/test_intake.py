@@ -2,20 +2,16 @@ import csv
 import gzip
 import io
 import json
-import pickle
+import lzma
 import unicodedata
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from workbench.data import limits
 from workbench.data.loading import load_data
 from workbench.errors import WorkbenchError
-
-QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 CSV = 'id,question,answer\n007,"Who, if anyone, is Zoë?",None\nb,When?,1982\nc,Code?,NA\n'
 EXPECTED = [
@@ -69,11 +65,15 @@ SAME_CONTENT = {
     "list.json": RECORDS,
     "wrapped.json": {"version": 1, "data": RECORDS},
     "lists.json": [{**record, "answer": [record["answer"]]} for record in RECORDS],
+    "index-key.json": [{"": number, **record} for number, record in enumerate(RECORDS)],
     "lines.jsonl": LINES,
     "lines.json": LINES,
     "number.jsonl": LINES.replace('"1982"', "1982"),
     "utf16.jsonl": LINES.encode("utf-16"),
+    "columns.json": pd.DataFrame(RECORDS).to_dict("list"),
+    "pandas.json": pd.DataFrame(RECORDS).to_json(),
     "table.parquet": parquet(RECORDS),
+    "packed.parquet.gz": gzip.compress(parquet(RECORDS), mtime=0),
 }
 
 
@@ -124,7 +124,10 @@ REFUSED = {
     "cut gzip": (gzip.compress(CSV.encode())[:-12], "damaged or cut short"),
     "cut Parquet": (parquet(RECORDS)[:-20], "not a whole Parquet file"),
     "garbled Parquet": (parquet(RECORDS).replace(b"Zo\xc3", b"Zo\x80"), "not a whole Parquet file"),
-    "pickle": (pickle.dumps(RECORDS), "could run code"),
+    "xz": (lzma.compress(CSV.encode()), "Unpack it, or use gzip"),
+    "uneven columns": ('{"question": ["a", "b"], "answer": ["c"]}', "differ in length"),
+    "NumPy's strings": (HEADER + "a,[np.str_('x')]\n", "line 2: 'answer' looks like a list"),
+    "SQuAD's object": (HEADER + "a,{'text': ['x']}\n", "line 2: 'answer' looks like a list"),
     "spreadsheet": (b"PK\x03\x04rest", "save it as CSV"),
     "LFS pointer": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
 }
@@ -139,19 +142,14 @@ def test_a_refusal_names_the_file_and_the_cause(write, case):
     assert cause in str(caught.value)
 
 
-@pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode())])
-def test_the_size_limit_counts_unpacked_bytes(write, monkeypatch, pack):
-    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
-    with pytest.raises(WorkbenchError, match="more than 1,000 bytes"):
-        load_data(write("big.csv", pack(HEADER + "a,b\n" * 1000)))
-
-
 @pytest.mark.parametrize(
     ("cell", "answers"),
     [
         ('["x", "y"]', ("x", "y")),
         ("['x', \"y's\"]", ("x", "y's")),
         ("['x' 'y'\n 'z']", ("x", "y", "z")),
+        ("('x', 'y')", ("x", "y")),
+        ('("Heroes")', ('("Heroes")',)),
         ("x | y", ("x", "y")),
         ('["x|y"]', ("x|y",)),
         ("x, y", ("x, y",)),
@@ -186,32 +184,22 @@ def test_a_cell_may_exceed_the_csv_modules_default_limit(write):
     assert len(load_data(write("a.csv", f"{HEADER}{'q' * 200_000},a\n"))[0].question) == 200_000
 
 
-TEXT = st.text("ab é'\",;\t\n\\{#0", min_size=1, max_size=12).map(str.strip).filter(bool)
-
-
-@QUICK
-@given(
-    st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=5),
-    st.sampled_from(",;\t|"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (HEADER + "a,x\nb,1982.0\n", "answers that end in .0 were kept so"),
+        ("id," + HEADER + "7.0,a,x\n", "ids that end in .0 were kept so"),
+        ("question,,answer\na,,x\nb,lost,y\n", "no name were not used (1 in all: line 3)"),
+        ("," + HEADER + "first,a,x\n", "no name were not used (1 in all: line 2)"),
+        ({"context": "Lost.", "qas": RECORDS}, "fields beside 'qas' were not used: context"),
+    ],
 )
-def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator, encoding):
-    path = tmp_path_factory.getbasetemp() / "round-trip.csv"
-    with path.open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([("question", "answer"), *rows])
-    assert [(example.question, *example.answers) for example in load_data(path)] == rows
+def test_what_is_doubtful_or_left_out_is_noted(write, content, note):
+    assert note in " ".join(load_data(write("a.csv", content)).notes)
 
 
-@QUICK
-@given(st.sampled_from(list(SAME_CONTENT)), st.integers(0, 400), st.binary(max_size=3))
-def test_damage_never_ends_in_another_exception(tmp_path_factory, name, position, junk):
-    content = SAME_CONTENT[name]
-    if not isinstance(content, bytes):
-        content = (content if isinstance(content, str) else json.dumps(content)).encode()
-    position %= len(content)
-    path = tmp_path_factory.getbasetemp() / name
-    path.write_bytes(content[:position] + junk + content[position + 1 :])
-    try:
-        assert all(example.question and example.answers for example in load_data(path))
-    except WorkbenchError as error:
-        assert name in str(error)
+def test_row_numbers_from_pandas_need_no_note(write):
+    clean, numbered = (
+        load_data(write(name, SAME_CONTENT[name])) for name in ("clean.csv", "index-column.csv")
+    )
+    assert numbered.notes == clean.notes

@@ -32,11 +32,29 @@ def test_triple_files(write, name, content):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(KB + "a|b\n", "line 5: expected 3 cells"), ("a,b,c|d|e\n", "separator could be")],
+    [
+        (KB + "a|b\n", "line 5: expected 3 cells"),
+        ("a,b,c|d|e\n", "separator could be"),
+        ("Tail name|Relation|Head name\n" + KB, "line 1: .* looks like a header"),
+        ('["a", "b", "c"]\n["a", "b"]\n', "line 2: expected head, relation, tail"),
+    ],
 )
 def test_unclear_triple_files_are_refused(write, content, cause):
     with pytest.raises(WorkbenchError, match=cause):
         read_triples(Source(write("kb.txt", content)))
+
+
+def test_columns_name_those_of_the_triple_file_too(write):
+    kb = write("kb.csv", "Ziel;Von;Relation;Quelle\nRom;Ada;wohnt in;x\n")
+    path = write("a.csv", "Frage,answer,topic\nWo?,Rom,Ada\n")
+    columns = {"question": "Frage", "head": "Von", "tail": "Ziel"}
+    data = load_data(path, kb=kb, columns=columns)
+    assert data[0].graph.triples == [("Ada", "wohnt in", "Rom")]
+    assert "Columns not used: quelle." in data.notes
+    with pytest.raises(WorkbenchError, match="to head, relation or tail without kb="):
+        load_data(path, columns=columns)
+    with pytest.raises(WorkbenchError, match=r"kb\.csv, line 1: no known columns"):
+        load_data(path, kb=kb, columns={**columns, "tail": "Ende"})
 
 
 def test_a_relation_in_the_last_column_is_noticed(write):

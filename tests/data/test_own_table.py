@@ -103,12 +103,19 @@ TEXTS = ["Mind, body, and soul.", "It is tall."]
         ("spaced.txt", "\n\n".join(TEXTS)),
         ("a.csv", "Text\n" + "\n".join(TEXTS)),
         ("tabs.txt", f"id\ttext\n1\t{TEXTS[0]}\n2\t{TEXTS[1]}\n"),
+        ("commas.txt", f'id,text\n1,"{TEXTS[0]}"\n2,{TEXTS[1]}\n'),
         ("a.json", TEXTS),
+        ("column.json", {"text": TEXTS}),
         ("objects.json", [{"id": 1, "contents": text} for text in TEXTS]),
     ],
 )
 def test_pool_formats(write, name, content):
     assert [passage.text for passage in load_passages(write(name, content))] == TEXTS
+
+
+def test_the_sentences_of_a_lone_passage_are_not_a_column(write):
+    [passage] = load_passages(write("a.json", [{"sentences": TEXTS}]))
+    assert passage.text == " ".join(TEXTS)
 
 
 def test_a_pool_warns_of_repeats(write):

@@ -1,15 +1,19 @@
 """Published files, which are not part of the repository, load with their known counts."""
 
+import json
+import os
 from pathlib import Path
 
 import pytest
 
 from workbench.data.loading import load_data
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "data"
+BESIDE = Path(__file__).resolve().parents[3] / "shared" / "data"
+FOLDER = Path(os.environ.get("WORKBENCH_PUBLIC_DATA", BESIDE))
 
 pytestmark = pytest.mark.skipif(
-    not FOLDER.is_dir(), reason="the public data is not at ../shared/data beside the repository"
+    not FOLDER.is_dir(),
+    reason="the public data is neither at ../shared/data nor at WORKBENCH_PUBLIC_DATA",
 )
 
 
@@ -39,6 +43,18 @@ def test_explagraphs():
     assert (len(data), data.summary()["triples"]) == (2766, 11745)
     assert sum('"' in example.question for example in data) == 5
     assert not any('""' in example.question for example in data)
+
+
+def test_scene_graphs(write):
+    path = FOLDER / "gqa/sceneGraphs.json"
+    scenes = json.loads(path.read_bytes())
+    questions = "image_id,question,answer\n" + "".join(f"{image},q,a\n" for image in scenes)
+    data = load_data(write("questions.csv", questions), kb=path)
+    assert len(data) == 4
+    for example, scene in zip(data, scenes.values(), strict=True):
+        objects = scene["objects"].values()
+        assert len(example.graph.nodes) == len(objects)
+        assert len(example.graph.edges) == sum(len(item["relations"]) for item in objects)
 
 
 def test_metaqa_in_the_rog_layout():

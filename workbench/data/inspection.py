@@ -43,7 +43,10 @@ def inspect_data(source: str, kind: str | None, columns: Columns, **options: Any
             if given or is_built_in(source)
             else _kind_of(existing_source(source), columns)
         )
-        notes = [f"No columns of questions and answers were found, so this was read as {kind}."]
+        notes = [
+            f"No columns of questions and answers were found, so this was read as {kind}. "
+            "If that is wrong, give --kind, or --column question=NAME --column answers=NAME."
+        ]
     check_choice("kind", kind, [_QUESTIONS, *_OTHER_KINDS])
     if kind == _QUESTIONS:
         return _questions(load_data(source, columns=columns, **options))

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.data import decoding, parquet
 from workbench.data.delimited import Shape, UnknownColumnsError, delimited_rows
 from workbench.data.json_values import json_records
-from workbench.data.rows import Row, Source
+from workbench.data.rows import Row, Source, column_name
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
 
@@ -72,8 +72,13 @@ def suffix_of(path: Path) -> str:
 
 
 def _holds_plain_lines(text: str, path: Path, shape: Shape) -> bool:
-    one_column = len(shape.unnamed_columns) == 1
-    return one_column and suffix_of(path) == ".txt" and not re.match(r"\s*\S[^\n]*\t\S", text)
+    if len(shape.unnamed_columns) != 1 or suffix_of(path) != ".txt":
+        return False
+    # Prose has commas too, so a header must be nothing but names.
+    header = re.match(r'\s*+(["\w]+(?:[,;|] ?["\w]+)+)\n', text)
+    if header and shape.is_header([column_name(name) for name in re.findall(r"\w+", header[1])]):
+        return False
+    return not re.match(r"\s*\S[^\n]*\t\S", text)
 
 
 def _line_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:

@@ -74,7 +74,7 @@ def _numbers(texts: list[str], source: Source, name: str, points_group: bool) ->
 def _note_near_numbers(rows: Sequence[Row], texts: Sequence[str], name: str) -> None:
     filled = [pair for pair in zip(rows, texts, strict=True) if pair[1].lower() not in _GAPS]
     alike = sum(bool(_LIKE_A_NUMBER.fullmatch(text.replace("\u2212", "-"))) for _, text in filled)
-    if 2 * alike < len(filled) or all(text.isascii() and text.isdigit() for _, text in filled):
+    if 2 * alike <= len(filled) or all(text.isascii() and text.isdigit() for _, text in filled):
         return
     odd = (pair for pair in filled if not _NUMBER.fullmatch(pair[1]))
     row, text = next(odd, None) or next(pair for pair in filled if "." in pair[1])

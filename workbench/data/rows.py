@@ -81,7 +81,8 @@ class Row:
         self.source = source
         self.place = place
         self.used: set[str] = set()
-        self.values = {column_name(str(name)): value for name, value in values.items()}
+        # Readers ask for "" where a role has no column, so no column may have that name.
+        self.values = {column_name(str(name)) or "unnamed": value for name, value in values.items()}
         if len(self.values) < len(values):
             raise self.error(f"two of the names {preview(values, 12)} differ only in spelling")
 
