@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from scipy.stats import entropy
+from scipy.stats import entropy, ortho_group
 from sklearn.decomposition import PCA
 
 from probes import geometry
@@ -47,6 +47,41 @@ def test_identical_vectors_are_exactly_one_point(shape):
     assert geometry.residual_ratio(tokens) == 0
     assert geometry.effective_rank(spectrum) == geometry.participation_ratio(spectrum) == 0
     assert np.array_equal(geometry.principal_coordinates(tokens), np.zeros((shape[0], 2)))
+
+
+def measures(tokens):
+    spectrum = geometry.singular_values(tokens)
+    return (
+        geometry.effective_rank(spectrum),
+        geometry.participation_ratio(spectrum),
+        geometry.mean_pairwise_cosine(tokens),
+        geometry.residual_ratio(tokens),
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_measures_ignore_what_they_should(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    count, width = rng.integers(2, 20, size=2)
+    rank = rng.integers(1, min(count - 1, width) + 1)
+    tokens = rng.normal(size=width) + rng.normal(size=(count, rank)) @ rng.normal(
+        size=(rank, width)
+    )
+    expected = measures(tokens)
+    assert np.count_nonzero(geometry.singular_values(tokens) > 1e-5) == rank
+    assert 1 - 1e-6 <= expected[1] <= expected[0] + 1e-6 <= rank + 1e-5
+    monkeypatch.setattr(geometry, "_CHUNK_VALUES", rng.integers(1, 60))
+    for same in (
+        rng.permutation(tokens),
+        tokens @ ortho_group.rvs(width, random_state=rng),
+        tokens * 10.0 ** rng.integers(-12, 12),
+        np.pad(tokens, ((0, 0), (0, 25))),
+    ):
+        assert measures(same) == pytest.approx(expected, rel=1e-6)
+    assert measures(tokens + 100 * rng.normal(size=width))[:2] == pytest.approx(
+        expected[:2], rel=1e-6
+    )
+    assert measures(tokens * rng.uniform(0.1, 10, size=(count, 1)))[2] == pytest.approx(expected[2])
 
 
 def test_a_hand_worked_cross():
