@@ -16,9 +16,11 @@ from .data.dataset import Dataset as Dataset
 from .data.labels import load_labels as load_labels
 from .data.loading import load_data as load_data
 from .data.pool import load_passages as load_passages
+from .data.records import Counterfactual as Counterfactual
 from .data.records import Example as Example
 from .data.records import Graph as Graph
 from .data.records import Passage as Passage
+from .data.records import QuestionAnswer as QuestionAnswer
 from .data.steiner import retrieve_subgraphs as retrieve_subgraphs
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning

@@ -89,13 +89,13 @@ def test_the_redeep_variant_and_soft_tokens(lm):
 
 
 def test_only_response_positions_are_unembedded_in_chunks(lm, monkeypatch):
-    monkeypatch.setattr(measuring, "LOGIT_CHUNK", 12)
+    monkeypatch.setattr(measuring, "logit_chunk", lambda lm: 6)
     sizes = []
     with lm.hf_model.lm_head.register_forward_hook(
         lambda _, __, out: sizes.append(out[..., 0].numel())
     ):
         wb.pks(lm, PROMPTS, RESPONSES)
-    assert (max(sizes), sum(sizes)) == (3, 2 * 2 * 8)
+    assert (max(sizes), sum(sizes)) == (6, 2 * 2 * 8)
 
 
 def test_bad_requests_are_refused(lm):

@@ -6,7 +6,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import workbench as wb
 from workbench.analysis.adapters import grams
-from workbench.lm.adapters import Adapter, Base, LowRank
+from workbench.lm.adapters import Adapter, Base
+from workbench.lm.factors import LowRank
 from workbench.parametric.bank import Bank
 
 MODULES = [
@@ -42,8 +43,7 @@ def dense(all_factors, module):
 
 
 def test_similarity_equals_the_dense_computation(monkeypatch):
-    monkeypatch.setattr(grams, "_BYTES_AT_ONCE", 1)
-    monkeypatch.setattr(grams, "_PRODUCT_VALUES", 200)
+    monkeypatch.setattr(grams, "_VALUES_AT_ONCE", 1)
     factors, groups = random_factors([1, 2, 3, 2, 4, 2]), "aabbcc"
     result = wb.adapter_similarity(
         bank_of(factors), groups={str(n): group for n, group in enumerate(groups)}

@@ -10,7 +10,9 @@ from tests.tiny import hooks_left_on, tiny_lm
 from workbench.data.records import QuestionAnswer
 from workbench.lm.adapters import Adapter, Base
 from workbench.parametric import training
+from workbench.parametric.cohort import ffn_layout
 from workbench.parametric.samples import schedule, training_rows
+from workbench.parametric.settings import BankSettings
 
 
 def flat(adapter):
@@ -25,7 +27,7 @@ def test_an_adapter_trained_in_a_batch_equals_peft_training_it_alone(family, dem
     passages = [*demo.passages[:3], wb.Passage("plain", "the cat sat on a mat")]
     together = wb.parameterize(lm, passages, epochs=1, learning_rate=3e-4)
     assert together.training.steps.nunique() > 1
-    layout = training.ffn_layout(lm, training.BankSettings())
+    layout = ffn_layout(lm, BankSettings())
     start = wb.adapters.write_peft(
         Adapter.holding("start", "", layout.factors(layout.initial(0)), Base()), tmp_path
     )

@@ -20,7 +20,7 @@ from workbench.graph.plugins import OwnModules
 from workbench.graph.seeding import seeded
 from workbench.graph.settings import Settings
 from workbench.lm.adapters import Adapter, Base
-from workbench.lm.layout import Layout
+from workbench.lm.factors import Layout
 from workbench.lm.model import LanguageModel
 from workbench.lm.rows import Row
 
@@ -58,7 +58,9 @@ class GraphModel(TokenModel):
                 Blueprint(settings, text_encoder.width, lm.width, own or {})
             )
         self.lora_layout = (
-            Layout.of(lm, lm.family.query_value, LORA_RANK, LORA_ALPHA) if settings.lora else None
+            Layout.of(lm.linears, lm.family.query_value, LORA_RANK, LORA_ALPHA)
+            if settings.lora
+            else None
         )
         if self.lora_layout is not None:
             self.network.lora = torch.nn.Parameter(self.lora_layout.initial(settings.seed))

@@ -1,31 +1,19 @@
 """Low-rank adapters, added to each row's activations in a hook. Base weights are never touched."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from workbench.errors import WorkbenchError
+from workbench.lm.factors import Factors, FlatFactors, LowRank, linear_shape, shapes_of, stacked
 
 # An adapter of higher rank that several rows share is applied once, not copied for each.
 _MOST_COPIED_RANK = 16
-
-
-class LowRank(NamedTuple):
-    """The update `scale * b @ a` to one linear layer, in PEFT's orientation."""
-
-    a: Float[Tensor, "rank inputs"]
-    b: Float[Tensor, "outputs rank"]
-    scale: float
-
-
-Factors = Mapping[str, LowRank]
 
 
 @dataclass(frozen=True)
@@ -48,14 +36,10 @@ class Adapter:
 
     @classmethod
     def holding(cls, name: str, key: str, factors: Factors, base: Base) -> "Adapter":
-        return cls(
-            name,
-            key,
-            lambda modules: {
-                m: own for m, own in factors.items() if modules is None or m in modules
-            },
-            base,
-        )
+        def read(modules: Collection[str] | None) -> Factors:
+            return factors if modules is None else {m: factors[m] for m in factors if m in modules}
+
+        return cls(name, key, read, base)
 
     def factors(self, modules: Collection[str] | None = None) -> dict[str, LowRank]:
         return {
@@ -67,19 +51,9 @@ class Adapter:
         return replace(self, weight=self.weight * weight)
 
 
-def linear_shape(module: nn.Module) -> tuple[int, int]:
-    """Inputs and outputs. GPT-2 stores its weights transposed."""
-    rows, columns = module.get_parameter("weight").shape
-    return (columns, rows) if isinstance(module, nn.Linear) else (rows, columns)
-
-
-def joined(updates: Sequence[LowRank]) -> LowRank:
-    """The sum of updates, exactly: their ranks side by side."""
-    return LowRank(
-        torch.cat([own.a for own in updates]),
-        torch.cat([own.b * own.scale for own in updates], dim=1),
-        1.0,
-    )
+def check_are_adapters(adapters: Iterable[object]) -> None:
+    if not all(isinstance(adapter, Adapter) for adapter in adapters):
+        raise WorkbenchError("Adapters must come from a bank, as bank[id] or bank.of(passages).")
 
 
 class _Update(NamedTuple):
@@ -93,7 +67,7 @@ class _Update(NamedTuple):
 class BatchAdapters:
     """The adapters of a batch's rows, stacked by module."""
 
-    def __init__(self, rows: Sequence[Sequence[Adapter]], linears: Mapping[str, nn.Module]) -> None:
+    def __init__(self, rows: Sequence[Sequence[Adapter]], linears: Mapping[str, Any]) -> None:
         self._linears = linears
         self._updates: dict[str, list[_Update]] = {}
         weights: dict[str, list[float]] = {}
@@ -102,34 +76,20 @@ class BatchAdapters:
             for adapter in own:
                 distinct[adapter.key] = adapter
                 weights.setdefault(adapter.key, [0.0] * len(rows))[line] += adapter.weight
-        per_row: dict[str, list[list[LowRank]]] = {}
+        per_row: list[list[tuple[Factors, float]]] = [[] for _ in rows]
         for key, adapter in distinct.items():
+            factors = adapter.read(None)
+            self._check(adapter, factors)
             users = [line for line, weight in enumerate(weights[key]) if weight]
-            for module, update in adapter.read(None).items():
-                self._check(adapter, module, update)
-                if len(users) > 1 and (
-                    len(users) == len(rows) or len(update.a) > _MOST_COPIED_RANK
-                ):
-                    self._add(
-                        module,
-                        update.a,
-                        update.b.T,
-                        torch.tensor(weights[key])[:, None, None] * update.scale,
-                    )
-                    continue
-                for line in users:
-                    lines = per_row.setdefault(module, [[] for _ in rows])
-                    lines[line].append(update._replace(scale=update.scale * weights[key][line]))
-        for module, lines in per_row.items():
-            some = next(own[0] for own in lines if own)
-            sums = [
-                joined(own) if own else LowRank(some.a[:0], some.b[:, :0], 1.0) for own in lines
-            ]
-            down, up = (
-                pad_sequence(side, batch_first=True)
-                for side in ([own.a for own in sums], [own.b.T for own in sums])
-            )
-            self._add(module, down, up, None)
+            if len(users) > 1 and (len(users) == len(rows) or _rank(factors) > _MOST_COPIED_RANK):
+                by_row = torch.tensor(weights[key])[:, None, None]
+                for module, update in factors.items():
+                    self._add(module, update.a, update.b.T, by_row * update.scale)
+                continue
+            for line in users:
+                per_row[line].append((factors, weights[key][line]))
+        for module, (a, b, scale) in stacked(per_row):
+            self._add(module, a * scale.to(a), b.contiguous(), None)
 
     def keep(self, lines: list[int]) -> None:
         """Follow the batch as finished rows leave it."""
@@ -153,27 +113,38 @@ class BatchAdapters:
             yield
 
     def _add(self, module: str, down: Tensor, up: Tensor, weights: Tensor | None) -> None:
-        device = self._linears[module].get_parameter("weight").device
+        device = self._linears[module].weight.device
         moved = _Update(
             down.to(device), up.to(device), None if weights is None else weights.to(device)
         )
         self._updates.setdefault(module, []).append(moved)
 
-    def _check(self, adapter: Adapter, module: str, update: LowRank) -> None:
-        if module not in self._linears:
-            raise WorkbenchError(
-                f"Adapter {adapter.id!r} changes {module}, which is not a linear layer in this model's blocks. "
-                "Was it made for another base model?"
-            )
-        if (shape := (update.a.shape[1], update.b.shape[0])) != linear_shape(self._linears[module]):
-            raise WorkbenchError(
-                f"Adapter {adapter.id!r} was made for another base model: it gives {module} the shape {shape}, "
-                f"not {linear_shape(self._linears[module])}."
-            )
+    def _check(self, adapter: Adapter, factors: Factors) -> None:
+        for module, shape in shapes_of(factors).items():
+            if module not in self._linears:
+                raise WorkbenchError(
+                    f"Adapter {adapter.id!r} changes {module}, which is not a linear layer in this model's blocks. "
+                    "Was it made for another base model?"
+                )
+            if shape != linear_shape(self._linears[module]):
+                raise WorkbenchError(
+                    f"Adapter {adapter.id!r} was made for another base model: it gives {module} the shape {shape}, "
+                    f"not {linear_shape(self._linears[module])}."
+                )
+
+
+def _rank(factors: Factors) -> int:
+    if isinstance(factors, FlatFactors):
+        return factors.layout.rank
+    return max(len(update.a) for update in factors.values())
 
 
 def _adapted(_: nn.Module, inputs: Any, output: Tensor, updates: list[_Update]) -> Tensor:
     for down, up, weights in updates:
         narrow = inputs[0].to(down.dtype) @ down.mT
-        output = output + ((narrow if weights is None else narrow * weights) @ up).to(output.dtype)
+        if weights is None and up.dtype == output.dtype and not torch.is_grad_enabled():
+            output.baddbmm_(narrow, up)  # Spares two arrays as large as the output.
+        else:
+            update = (narrow if weights is None else narrow * weights) @ up
+            output = output + update.to(output.dtype)
     return output

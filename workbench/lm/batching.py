@@ -9,6 +9,10 @@ from torch import Tensor
 
 from workbench.lm.prompts import Encoded
 
+# A batch ends early once its padding costs more than another pass, as a share of the token budget.
+_COST_OF_A_PASS = 1 / 48
+_FEW_ROWS = 8
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -63,16 +67,18 @@ def plan_batches(
         range(len(items)), key=lambda i: (len(items[i].prompt), len(items[i].answer)), reverse=True
     )
     batch: list[int] = []
-    tail = 0
+    tail = padding = 0
     for index in order:
         own_tail = max(len(items[index].answer), new_tokens)
         if batch:
             width = len(items[batch[0]].prompt)
             too_large = (len(batch) + 1) * (width + max(tail, own_tail)) > token_budget
             mostly_padding = len(items[index].prompt) < 0.75 * width - 4
-            if too_large or mostly_padding:
+            padding += width - len(items[index].prompt)
+            worth_a_pass = len(batch) >= _FEW_ROWS and padding > token_budget * _COST_OF_A_PASS
+            if too_large or mostly_padding or worth_a_pass:
                 yield batch
-                batch, tail = [], 0
+                batch, tail, padding = [], 0, 0
         batch.append(index)
         tail = max(tail, own_tail)
     if batch:

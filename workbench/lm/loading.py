@@ -1,6 +1,7 @@
 """Load a language model, and refuse one that the family table describes wrongly."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from workbench.files import PathLike
 from workbench.hub import full_name, loading_from_hub
 from workbench.lm.families import family_of
 from workbench.lm.model import LanguageModel
+from workbench.workers import default_device
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -23,16 +25,24 @@ def load_model(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     prompt: str = "auto",
+    device_map: str | Mapping[str, Any] | None = None,
+    gradient_checkpointing: bool = False,
 ) -> LanguageModel:
     """Open a causal language model: a hub name, a folder, or a loaded model with `tokenizer=`.
 
     The default is a GPU if there is one, in bfloat16 if it has that, and else float32. A loaded
     model stays where and as it is, unless `device` or `dtype` is given. `prompt` is "chat",
     "plain", "auto" for the chat template if the tokenizer has one, or "g-retriever" for upstream's.
+    `device_map` is Transformers', such as "auto", and spreads a large model over several GPUs.
+    `gradient_checkpointing` makes training slower, and fit in less memory.
     """
     if dtype is not None:
         dtype = str(dtype).removeprefix("torch.")
         check_choice("dtype", dtype, DTYPES)
+    if device_map is not None and (device is not None or isinstance(model, nn.Module)):
+        raise WorkbenchError(
+            "device_map= places a model as it is read, so it takes neither device= nor a loaded model."
+        )
     if isinstance(model, nn.Module):
         name, hf_model = _name_of_loaded(model, tokenizer), model
         if device is not None:
@@ -43,9 +53,18 @@ def load_model(
         name = full_name(model)
         place = _pick_device(device)
         with loading_from_hub(name, "model"):
-            hf_model = _read_weights(name, DTYPES[dtype] if dtype else _pick_dtype(place)).to(place)
+            hf_model = _read_weights(
+                name, DTYPES[dtype] if dtype else _pick_dtype(place), device_map
+            )
+            hf_model = hf_model.to(place) if device_map is None else hf_model
             tokenizer = AutoTokenizer.from_pretrained(name) if tokenizer is None else tokenizer
+    if absent := [key for key, weight in hf_model.named_parameters() if weight.is_meta]:
+        raise WorkbenchError(
+            f"{preview(absent, 2)} of {name} were offloaded to the CPU or the disk, where they cannot be "
+            "hashed or adapted. Use more GPUs, dtype='bfloat16' or a smaller model."
+        )
     lm = LanguageModel(hf_model, tokenizer, name=name, prompt=prompt)
+    lm.gradient_checkpointing = gradient_checkpointing
     if lm.device.type == "cpu" and lm.dtype != torch.float32 and dtype is None:
         warnings.warn(
             f"This model is in {lm.dtype} on the CPU, which can be 200 times slower and rounds away "
@@ -80,7 +99,7 @@ def _name_of_loaded(model: Any, tokenizer: Any) -> str:
     return str(model.config.name_or_path or type(model).__name__)
 
 
-def _read_weights(name: str, dtype: torch.dtype) -> Any:
+def _read_weights(name: str, dtype: torch.dtype, device_map: Any) -> Any:
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     family_of(config.model_type, name)
     # The fused attention kernels skip Gemma 2's soft cap.
@@ -88,7 +107,12 @@ def _read_weights(name: str, dtype: torch.dtype) -> Any:
         {"attn_implementation": "eager"} if getattr(config, "attn_logit_softcapping", None) else {}
     )
     hf_model, report = AutoModelForCausalLM.from_pretrained(
-        name, dtype=dtype, output_loading_info=True, trust_remote_code=False, **options
+        name,
+        dtype=dtype,
+        device_map=device_map,
+        output_loading_info=True,
+        trust_remote_code=False,
+        **options,
     )
     if report["missing_keys"]:
         raise WorkbenchError(
@@ -100,7 +124,7 @@ def _read_weights(name: str, dtype: torch.dtype) -> Any:
 
 def _pick_device(device: str | torch.device | None) -> torch.device:
     if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return default_device()
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:

@@ -18,10 +18,11 @@ from transformers.pytorch_utils import Conv1D
 
 from workbench.errors import WorkbenchError, check_choice
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, BatchAdapters
+from workbench.lm.adapters import Adapter, BatchAdapters, check_are_adapters
 from workbench.lm.batching import Batch
 from workbench.lm.families import family_of
 from workbench.lm.hooks import Hook, HookPoints
+from workbench.lm.memory import recomputed
 from workbench.lm.prompts import Prompter
 from workbench.lm.rows import Edit, Row
 from workbench.lm.runner import run_rows
@@ -30,7 +31,8 @@ from workbench.lm.runner import run_rows
 class LanguageModel:
     """Made by `load_model`. It leaves nothing on `hf_model` between calls.
 
-    `token_budget` is the most tokens in one batch: lower it if memory runs out.
+    `token_budget` is the most tokens in one batch: it is halved when a GPU runs out of memory.
+    With `gradient_checkpointing`, training keeps one block's activations at a time.
     """
 
     def __init__(self, hf_model: Any, tokenizer: Any, *, name: str, prompt: str) -> None:
@@ -50,6 +52,7 @@ class LanguageModel:
             tokenizer, prompt, _context_length(hf_model.config), _end_ids(hf_model)
         )
         self.token_budget = 3072 if self.device.type == "cpu" else 16384
+        self.gradient_checkpointing = False
 
     @property
     def device(self) -> torch.device:
@@ -136,22 +139,23 @@ class LanguageModel:
         finally:
             switch(True)
 
-    def batch_adapters(self, batch: Batch) -> BatchAdapters:
-        return BatchAdapters([item.row.adapters for item in batch.items], self.linears)
-
     def forward(
-        self,
-        batch: Batch,
-        cache: Any = None,
-        readers: Iterable[Hook] = (),
-        adapters: BatchAdapters | None = None,
+        self, batch: Batch, cache: Any = None, readers: Iterable[Hook] = ()
     ) -> Float[Tensor, "row column width"]:
-        """The normalised final hidden states.
+        """The normalised final hidden states. `readers` are hooks that run after the rows' edits."""
+        adapters = BatchAdapters([item.row.adapters for item in batch.items], self.linears)
 
-        `readers` are hooks that run after the rows' edits. `adapters` are the batch's, if at hand.
-        """
-        adapters = adapters or self.batch_adapters(batch)
-        with self.frozen(), adapters.attached(), self.hooks([*self._edit_hooks(batch), *readers]):
+        @contextmanager
+        def for_this_batch() -> Iterator[None]:
+            with (
+                self.frozen(),
+                adapters.attached(),
+                self.hooks([*self._edit_hooks(batch), *readers]),
+            ):
+                yield
+
+        recompute = self.gradient_checkpointing and torch.is_grad_enabled() and cache is None
+        with for_this_batch(), recomputed(self.blocks if recompute else (), for_this_batch):
             return self.hf_model.base_model(
                 inputs_embeds=self._embed(batch),
                 attention_mask=batch.mask,
@@ -240,10 +244,7 @@ class LanguageModel:
     def check_adapters(self, adapters: Iterable[Adapter]) -> None:
         """Refuse adapters of another base model: by its weights if they are known, else by its name."""
         adapters = list(adapters)
-        if not all(isinstance(adapter, Adapter) for adapter in adapters):
-            raise WorkbenchError(
-                "Adapters must come from a bank, as bank[id] or bank.of(passages)."
-            )
+        check_are_adapters(adapters)
         for base in {adapter.base for adapter in adapters}:
             if base.checkpoint and base.checkpoint != self.checkpoint_id():
                 raise WorkbenchError(

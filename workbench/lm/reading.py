@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError, check_choice, preview
-from workbench.lm.adapters import linear_shape
 from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.factors import linear_shape
 from workbench.lm.hooks import layer_of
+from workbench.lm.memory import within_memory
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import PROMPT_PARTS
@@ -70,10 +71,7 @@ def read_batches(
     With `mean`, a part's positions are averaged, leaving one.
     """
     for indices in plan_batches(items, lm.token_budget):
-        batch = Batch.of(
-            [items[index] for index in indices], lm.device, answers=needs_answers(parts)
-        )
-        yield indices, read_batch(lm, batch, sites, parts, mean=mean)
+        yield indices, read_all(lm, [items[index] for index in indices], sites, parts, mean=mean)
 
 
 def read_all(
@@ -86,9 +84,15 @@ def read_all(
 ) -> Readings:
     """All readings in memory, in the order of `items`."""
     found: dict[tuple[str, str], dict[int, Tensor]] = {}
-    for indices, readings in read_batches(lm, items, sites, parts, mean=mean):
-        for key, values in readings.items():
-            found.setdefault(key, {}).update(zip(indices, values, strict=True))
+
+    def read() -> None:
+        for indices in plan_batches(items, lm.token_budget):
+            chosen = [items[index] for index in indices]
+            batch = Batch.of(chosen, lm.device, answers=needs_answers(parts))
+            for key, values in read_batch(lm, batch, sites, parts, mean=mean).items():
+                found.setdefault(key, {}).update(zip(indices, values, strict=True))
+
+    within_memory(lm, read)
     return {key: [values[index] for index in range(len(items))] for key, values in found.items()}
 
 

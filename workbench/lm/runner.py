@@ -1,6 +1,6 @@
 """The one runner: greedy answers and gold-answer likelihoods for any mix of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,8 +11,10 @@ from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
 from workbench.errors import WorkbenchError, check_counts
-from workbench.lm.adapters import BatchAdapters
+from workbench.lm.adapters import check_are_adapters
 from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
+from workbench.lm.memory import logit_chunk, within_memory
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
 from workbench.progress import progress_bar
@@ -20,8 +22,6 @@ from workbench.progress import progress_bar
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
 
-# Positions unembedded at once. Logits are the largest tensors of a run.
-LOGIT_CHUNK = 256
 COLUMNS = ["output", "nll", "answer_tokens", "output_tokens", "prompt_tokens", "evidence_cut"]
 
 
@@ -35,21 +35,21 @@ def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -
 @torch.no_grad()
 def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     check_counts(minimum=0, max_new_tokens=max_new_tokens)
-    lm.check_adapters(adapter for row in rows for adapter in row.adapters)
+    check_are_adapters(adapter for row in rows for adapter in row.adapters)
     keys = [row.key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
     items = encode_rows(lm, list(distinct.values()), max_new_tokens)
-    records: dict[int, dict[str, Any]] = {}
-    with (
-        lm.frozen(),
-        progress_bar(sum(len(item.prompt) for item in items), "Running", "token") as bar,
-    ):
-        for indices in plan_batches(items, lm.token_budget, max_new_tokens):
-            chosen = [items[index] for index in indices]
-            records.update(zip(indices, _run_batch(lm, chosen, max_new_tokens), strict=True))
-            bar.update(sum(len(item.prompt) for item in chosen))
-    place = {key: index for index, key in enumerate(distinct)}
-    frame = pd.DataFrame([records[place[key]] for key in keys], columns=COLUMNS)
+    records: dict[Row, dict[str, Any]] = {}
+
+    def answer_the_rest() -> None:
+        pending = [item for item in items if item.row not in records]
+        with progress_bar(sum(len(item.prompt) for item in pending), "Running", "token") as bar:
+            for item, nll, output in _answers(lm, pending, max_new_tokens, bar):
+                records[item.row] = _record(lm, item, nll, output)
+
+    with lm.frozen():
+        within_memory(lm, answer_the_rest)
+    frame = pd.DataFrame([records[distinct[key]] for key in keys], columns=COLUMNS)
     frame.insert(0, "id", [row.id for row in rows])
     return frame
 
@@ -62,33 +62,45 @@ def answer_losses(lm: "LanguageModel", batch: Batch) -> Float[Tensor, " token"]:
     return cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
 
 
-def _run_batch(lm: "LanguageModel", items: Sequence[Encoded], limit: int) -> list[dict[str, Any]]:
+def _answers(
+    lm: "LanguageModel", items: Sequence[Encoded], limit: int, bar: Any
+) -> Iterator[tuple[Encoded, float, list[int]]]:
+    """Each item with its NLL and output, once that output is whole."""
+    held: list[tuple[Encoded, float, list[int]]] = []
+    waiting: list[Unfinished] = []
+    for indices in plan_batches(items, lm.token_budget, limit):
+        chosen = [items[index] for index in indices]
+        nlls, outputs, unfinished = _prefill(lm, chosen, limit)
+        if unfinished is not None:
+            if waiting and cached_tokens([*waiting, unfinished], limit) > lm.token_budget:
+                decode(lm, waiting, limit)
+                yield from held
+                held, waiting = [], []
+            waiting.append(unfinished)
+        held += zip(chosen, nlls, outputs, strict=True)
+        bar.update(sum(len(item.prompt) for item in chosen))
+    if waiting:
+        decode(lm, waiting, limit)
+    yield from held
+
+
+def _prefill(
+    lm: "LanguageModel", items: Sequence[Encoded], limit: int
+) -> tuple[list[float], list[list[int]], Unfinished | None]:
+    """The NLLs, the outputs as far as the teacher-forced pass shows them, and what is left to decode."""
     # A user's hook may edit "the last column", so it must not see the gold answer appended.
     share_prefill = limit > 0 and not lm.points.in_use
     batch = Batch.of(items, lm.device)
-    cache, adapters = DynamicCache() if share_prefill else None, lm.batch_adapters(batch)
-    nlls, guesses = _teacher_forced(
-        lm, batch, lm.forward(batch, cache, adapters=adapters), and_end=limit > 0
-    )
-    outputs: list[list[int]] = [[] for _ in items]
-    if limit > 0:
-        if not share_prefill:
-            batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
-            firsts = lm.unembed(lm.forward(batch, cache, adapters=adapters)[:, -1]).argmax(dim=-1)
-            guesses = [[token] for token in firsts.tolist()]
-        with adapters.attached():
-            outputs = _greedy(lm, batch, cache, adapters, guesses, limit)
-    return [
-        {
-            "output": lm.prompter.output_text(item.row, output),
-            "nll": float("nan") if item.row.answer is None else nll,
-            "answer_tokens": len(item.answer),
-            "output_tokens": sum(token not in lm.prompter.stop_ids for token in output),
-            "prompt_tokens": len(item.prompt),
-            "evidence_cut": item.evidence_cut,
-        }
-        for item, nll, output in zip(items, nlls, outputs, strict=True)
-    ]
+    cache = DynamicCache() if share_prefill else None
+    nlls, guesses = _teacher_forced(lm, batch, lm.forward(batch, cache), and_end=limit > 0)
+    if limit == 0:
+        return nlls, [[] for _ in items], None
+    if not share_prefill:
+        batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
+        guesses = lm.unembed(lm.forward(batch, cache)[:, -1:]).argmax(dim=-1).tolist()
+    outputs = [_known_output(lm, *pair, limit) for pair in zip(items, guesses, strict=True)]
+    lines = [line for line, item in enumerate(items) if not is_done(lm, item, outputs[line], limit)]
+    return nlls, outputs, Unfinished.of(items, outputs, cache, lines) if lines else None
 
 
 def _teacher_forced(
@@ -104,11 +116,12 @@ def _teacher_forced(
     targets = [token for item in batch.items for token in item.answer + [0] * and_end]
     losses: list[float] = []
     choices: list[int] = []
-    for start in range(0, len(targets), LOGIT_CHUNK):
-        logits = lm.unembed(states[start : start + LOGIT_CHUNK])
-        gold = torch.tensor(targets[start : start + LOGIT_CHUNK], device=logits.device)
+    chunk = logit_chunk(lm)
+    for start in range(0, len(targets), chunk):
+        logits = lm.unembed(states[start : start + chunk])
+        gold = torch.tensor(targets[start : start + chunk], device=logits.device)
         losses += cross_entropy(logits, gold, reduction="none").tolist()
-        choices += logits.argmax(dim=-1).tolist()
+        choices += logits.max(dim=-1).indices.tolist()
     nlls, guesses, start = [], [], 0
     for item in batch.items:
         end = start + len(item.answer)
@@ -118,48 +131,22 @@ def _teacher_forced(
     return nlls, guesses
 
 
-def _greedy(
-    lm: "LanguageModel",
-    batch: Batch,
-    cache: Any,
-    adapters: BatchAdapters,
-    guesses: list[list[int]],
-    limit: int,
-) -> list[list[int]]:
-    """Decode only the rows whose output the teacher-forced pass did not already show."""
+def _known_output(lm: "LanguageModel", item: Encoded, guess: list[int], limit: int) -> list[int]:
+    """A guess is a true greedy step for as long as the ones before it were the gold tokens."""
+    for length in range(1, len(guess) + 1):
+        if is_done(lm, item, guess[:length], limit):
+            return guess[:length]
+        if guess[:length] != item.answer[:length]:
+            break
+    return guess[:1]
 
-    def is_done(line: int, tokens: list[int]) -> bool:
-        return len(tokens) >= limit or lm.prompter.is_finished(batch.items[line].row, tokens)
 
-    def already_known(line: int) -> list[int]:
-        """A guess is a true greedy step for as long as the ones before it were the gold tokens."""
-        guess, gold = guesses[line], batch.items[line].answer
-        for length in range(1, len(guess) + 1):
-            if is_done(line, guess[:length]):
-                return guess[:length]
-            if guess[:length] != gold[:length]:
-                break
-        return guess[:1]
-
-    outputs = [already_known(line) for line in range(len(guesses))]
-    cache.crop(batch.prompt_width - batch.ids.shape[1])
-    lines = list(range(len(outputs)))
-    mask = batch.mask[:, : batch.prompt_width]
-    while keep := [place for place, line in enumerate(lines) if not is_done(line, outputs[line])]:
-        if len(keep) < len(lines):
-            cache.batch_select_indices(torch.tensor(keep))
-            adapters.keep(keep)
-            lines, mask = [lines[place] for place in keep], mask[keep]
-        mask = torch.cat([mask, mask.new_ones(len(lines), 1)], dim=1)
-        hidden = lm.hf_model.base_model(
-            input_ids=torch.tensor([outputs[line][-1:] for line in lines], device=lm.device),
-            attention_mask=mask,
-            position_ids=mask.sum(dim=1, keepdim=True) - 1,
-            past_key_values=cache,
-            use_cache=True,
-        ).last_hidden_state
-        for line, token in zip(
-            lines, lm.unembed(hidden[:, -1]).argmax(dim=-1).tolist(), strict=True
-        ):
-            outputs[line].append(token)
-    return outputs
+def _record(lm: "LanguageModel", item: Encoded, nll: float, output: list[int]) -> dict[str, Any]:
+    return {
+        "output": lm.prompter.output_text(item.row, output),
+        "nll": float("nan") if item.row.answer is None else nll,
+        "answer_tokens": len(item.answer),
+        "output_tokens": sum(token not in lm.prompter.stop_ids for token in output),
+        "prompt_tokens": len(item.prompt),
+        "evidence_cut": item.evidence_cut,
+    }

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -17,10 +16,11 @@ from workbench.data.stored import passage_from_record
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, Base, Factors, LowRank
+from workbench.lm.adapters import Adapter, Base
+from workbench.lm.factors import Factors, FlatFactors, Layout
 from workbench.parametric.bank import Bank
 from workbench.parametric.peft_folders import CONFIG, read_peft
-from workbench.store.contents import open_arrays, read_notes, write_arrays
+from workbench.store.contents import DamagedFileError, open_arrays, read_notes, write_arrays
 from workbench.store.manifest import MANIFEST, read_manifest
 
 _PRAG_FOLDER = re.compile(r"(?:.*/)?data_(\d+)/passage_(\d+)")
@@ -29,39 +29,21 @@ _PRAG_FOLDER = re.compile(r"(?:.*/)?data_(\d+)/passage_(\d+)")
 def write_shard(
     folder: Path,
     passages: Sequence[Passage],
-    factors: Sequence[Factors],
+    factors: Sequence[FlatFactors],
     training: Sequence[dict[str, float]],
 ) -> Path:
-    arrays = {
-        f"{module}.{side}": np.stack(
-            [getattr(own[module], side).detach().cpu().numpy() for own in factors]
-        )
-        for module in factors[0]
-        for side in "ab"
-    }
+    layout = asdict(factors[0].layout)
     entries = [
         {
             "passage": asdict(passage),
-            "key": tensor_fingerprint(
-                {
-                    f"{module}.{side}{update.scale}": getattr(update, side)
-                    for module, update in own.items()
-                    for side in "ab"
-                }
-            ),
+            "key": fingerprint([layout, tensor_fingerprint({"": own.vector})]),
             "training": record,
         }
         for passage, own, record in zip(passages, factors, training, strict=True)
     ]
     path = folder / "shards" / f"{fingerprint([passage.id for passage in passages])}.safetensors"
-    write_arrays(
-        path,
-        arrays,
-        {
-            "scales": {module: update.scale for module, update in factors[0].items()},
-            "entries": entries,
-        },
-    )
+    vectors = torch.stack([own.vector for own in factors]).detach().cpu().numpy()
+    write_arrays(path, {"factors": vectors}, {"layout": layout, "entries": entries})
     return path
 
 
@@ -71,9 +53,10 @@ def open_shards(
     adapters, passages, training = {}, [], {}
     for path in paths:
         notes = read_notes(path)
+        layout = _read_layout(path, notes)
         for line, entry in enumerate(notes["entries"]):
             passages.append(passage := passage_from_record(entry["passage"]))
-            read = partial(_read_line, path.absolute(), line, notes["scales"], keep_alive)
+            read = partial(_read_line, path.absolute(), line, layout, keep_alive)
             adapters[passage.id] = Adapter(passage.id, entry["key"], read, base)
             training[passage.id] = entry["training"]
     ids = list(adapters if order is None else order)
@@ -92,23 +75,36 @@ def shard_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("shards/*.safetensors"))
 
 
-def _read_line(
-    path: Path,
-    line: int,
-    scales: dict[str, float],
-    _keep_alive: Any,
-    modules: Collection[str] | None,
-) -> dict[str, LowRank]:
+def _read_layout(path: Path, notes: Any) -> Layout:
+    shapes = {
+        module: (inputs, outputs) for module, (inputs, outputs) in notes["layout"]["shapes"].items()
+    }
+    layout = Layout(shapes, notes["layout"]["rank"], notes["layout"]["scale"])
     with open_arrays(path) as shard:
+        if shard.get_slice("factors").get_shape() != [len(notes["entries"]), sum(layout.sizes)]:
+            raise DamagedFileError(f"{path} is damaged: its factors do not fit its layout.")
+    return layout
 
-        def factor(name: str) -> torch.Tensor:
-            return torch.tensor(shard.get_slice(name)[line])
 
-        return {
-            module: LowRank(factor(f"{module}.a"), factor(f"{module}.b"), scale)
-            for module, scale in scales.items()
-            if modules is None or module in modules
-        }
+def _read_line(
+    path: Path, line: int, layout: Layout, _keep_alive: Any, modules: Collection[str] | None
+) -> Factors:
+    """Only the stretch of the vector that holds these modules is read."""
+    names = list(layout.shapes)
+    places = [place for place, name in enumerate(names) if modules is None or name in modules]
+    if not places:
+        return {}
+    first, last = places[0], places[-1] + 1
+    part = replace(layout, shapes={name: layout.shapes[name] for name in names[first:last]})
+    start = sum(layout.sizes[: 2 * first])
+    with open_arrays(path) as shard:
+        values = shard.get_slice("factors")[line, start : start + sum(part.sizes)]
+    factors = part.factors(torch.from_numpy(values))
+    return (
+        factors
+        if len(places) == len(factors)
+        else {names[place]: factors[names[place]] for place in places}
+    )
 
 
 def load_adapters(

@@ -1,25 +1,30 @@
 """Train several adapters in the same batches, each as if it were trained alone."""
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
 from workbench.errors import WorkbenchError
-from workbench.lm.adapters import Adapter, Base, Factors
+from workbench.lm.adapters import Adapter, Base
 from workbench.lm.batching import plan_batches
-from workbench.lm.layout import Layout
+from workbench.lm.factors import Factors, FlatFactors, Layout
+from workbench.lm.memory import within_memory
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
-from workbench.parametric.losses import all_token_logits, training_budget
+from workbench.parametric.losses import backward_each_row, training_budget
 from workbench.parametric.settings import BankSettings
 
 
 def ffn_layout(lm: LanguageModel, settings: BankSettings) -> Layout:
-    return Layout.of(lm, (*lm.family.ffn_inputs, lm.family.ffn_down), settings.rank, settings.alpha)
+    return Layout.of(
+        lm.linears, (*lm.family.ffn_inputs, lm.family.ffn_down), settings.rank, settings.alpha
+    )
 
 
 def count_tokens(plans: Iterable[Iterable[Encoded]]) -> int:
@@ -29,7 +34,7 @@ def count_tokens(plans: Iterable[Iterable[Encoded]]) -> int:
 @torch.enable_grad()
 def train_cohort(
     lm: LanguageModel, plans: Sequence[Sequence[Encoded]], settings: BankSettings, bar: Any
-) -> tuple[list[Factors], list[dict[str, float]]]:
+) -> tuple[list[FlatFactors], list[dict[str, float]]]:
     """Each adapter sees only its own row's loss, and has its own optimiser state and step count."""
     began, layout = time.perf_counter(), ffn_layout(lm, settings)
     start = layout.initial(settings.seed).to(lm.device)
@@ -40,24 +45,19 @@ def train_cohort(
     losses: list[list[float]] = [[] for _ in plans]
     for step in range(max(map(len, plans))):
         owners = [owner for owner, plan in enumerate(plans) if step < len(plan)]
-        optimizer.zero_grad(set_to_none=True)
-        for places in plan_batches([plans[owner][step] for owner in owners], training_budget(lm)):
-            chosen = [owners[place] for place in places]
-            items = [
-                with_factors(plans[owner][step], str(owner), layout.factors(vectors[owner]))
-                for owner in chosen
-            ]
-            logits, targets, by_row = all_token_logits(lm, items)
-            loss = by_row @ cross_entropy(logits, targets, reduction="none")
-            if not loss.isfinite().all():
-                raise WorkbenchError(
-                    f"The loss became NaN or infinite at step {step}. Lower learning_rate."
-                )
-            loss.sum().backward()
-            for owner, value in zip(chosen, loss.tolist(), strict=True):
-                losses[owner].append(value)
-            bar.update(count_tokens([items]))
+        items = [plans[owner][step] for owner in owners]
+        values = within_memory(
+            lm, partial(_set_gradients, lm, layout, items, [vectors[owner] for owner in owners])
+        )
+        if not all(map(math.isfinite, values)):
+            raise WorkbenchError(
+                f"The loss became NaN or infinite at step {step}. Lower learning_rate."
+            )
         optimizer.step()
+        optimizer.zero_grad(set_to_none=True)
+        for owner, value in zip(owners, values, strict=True):
+            losses[owner].append(value)
+        bar.update(count_tokens([items]))
     seconds = (time.perf_counter() - began) / len(plans)
     records = [
         {
@@ -70,6 +70,23 @@ def train_cohort(
         for own, plan in zip(losses, plans, strict=True)
     ]
     return [layout.factors(vector.detach()) for vector in vectors], records
+
+
+def _set_gradients(
+    lm: LanguageModel, layout: Layout, items: Sequence[Encoded], vectors: Sequence[Tensor]
+) -> list[float]:
+    """Give each vector the gradient of its own item's loss, and return the losses."""
+    losses = [0.0] * len(items)
+    for vector in vectors:
+        vector.grad = None
+    for places in plan_batches(items, training_budget(lm)):
+        adapted = [
+            with_factors(items[place], str(place), layout.factors(vectors[place]))
+            for place in places
+        ]
+        for place, loss in zip(places, backward_each_row(lm, adapted), strict=True):
+            losses[place] = loss
+    return losses
 
 
 def with_factors(item: Encoded, key: str, factors: Factors) -> Encoded:

@@ -13,7 +13,8 @@ from workbench.data.records import Passage
 from workbench.display import card_html, format_bytes
 from workbench.errors import WorkbenchError, preview
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, Base, Factors, LowRank, joined
+from workbench.lm.adapters import Adapter, Base
+from workbench.lm.factors import Factors, LowRank, joined
 from workbench.lm.model import LanguageModel
 from workbench.lm.reading import read_all
 from workbench.lm.rows import Row

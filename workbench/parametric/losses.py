@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from workbench.errors import WorkbenchError
 from workbench.lm.batching import Batch
+from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 
@@ -26,10 +28,10 @@ def next_token_targets(lm: LanguageModel, item: Encoded) -> list[int]:
     return targets
 
 
-def all_token_logits(
+def _all_token_states(
     lm: LanguageModel, items: Sequence[Encoded]
-) -> tuple[Float[Tensor, "token vocabulary"], Int[Tensor, " token"], Float[Tensor, "row token"]]:
-    """The logits and targets of all rows' tokens, and the matrix that averages them by row."""
+) -> tuple[Float[Tensor, "token width"], Int[Tensor, " token"], Float[Tensor, "row token"]]:
+    """The final states and targets of all rows' tokens, and the matrix that averages them by row."""
     batch = Batch.of(items, lm.device)
     targets = [next_token_targets(lm, item) for item in items]
     lines = [line for line, own in enumerate(targets) for _ in own]
@@ -38,11 +40,37 @@ def all_token_logits(
         for item, own in zip(items, targets, strict=True)
         for step in range(len(own))
     ]
+    states = lm.forward(batch)[lines, columns]
+    membership = (
+        (torch.arange(len(items))[:, None] == torch.tensor(lines)).float().to(states.device)
+    )
+    flat = torch.tensor([token for own in targets for token in own], device=states.device)
+    return states, flat, membership / membership.sum(dim=1, keepdim=True)
+
+
+def all_token_logits(
+    lm: LanguageModel, items: Sequence[Encoded]
+) -> tuple[Float[Tensor, "token vocabulary"], Int[Tensor, " token"], Float[Tensor, "row token"]]:
+    states, targets, by_row = _all_token_states(lm, items)
     with lm.frozen():
-        logits = lm.unembed(lm.forward(batch)[lines, columns])
-    membership = (torch.arange(len(items))[:, None] == torch.tensor(lines)).to(logits)
-    flat = torch.tensor([token for own in targets for token in own], device=logits.device)
-    return logits, flat, membership / membership.sum(dim=1, keepdim=True)
+        logits = lm.unembed(states)
+    return logits, targets.to(logits.device), by_row.to(logits.device)
+
+
+def backward_each_row(lm: LanguageModel, items: Sequence[Encoded]) -> list[float]:
+    """Send back the sum of the rows' mean losses, and return those. Few logits exist at a time."""
+    states, targets, by_row = _all_token_states(lm, items)
+    cut, losses, gradients = states.detach(), [], []
+    with lm.frozen():
+        for part, gold, shares in zip(
+            *(own.split(logit_chunk(lm)) for own in (cut, targets, by_row.sum(dim=0))), strict=True
+        ):
+            logits = lm.unembed(part.requires_grad_())
+            loss = cross_entropy(logits, gold.to(logits.device), reduction="none").to(shares)
+            gradients += torch.autograd.grad(loss @ shares, part)
+            losses.append(loss.detach())
+    states.backward(torch.cat(gradients))
+    return (by_row @ torch.cat(losses)).tolist()
 
 
 def training_budget(lm: LanguageModel) -> int:

@@ -6,7 +6,8 @@ import torch
 
 from workbench.errors import WorkbenchError, check_choice
 from workbench.fingerprint import fingerprint
-from workbench.lm.adapters import Adapter, LowRank, joined
+from workbench.lm.adapters import Adapter
+from workbench.lm.factors import LowRank, joined
 
 MERGE_RULES = ("sum", "mean", "average_factors")
 

@@ -16,7 +16,8 @@ from safetensors.torch import save
 from workbench.errors import WorkbenchError, first_line, preview
 from workbench.files import PathLike, write_bytes, write_text
 from workbench.fingerprint import fingerprint
-from workbench.lm.adapters import Adapter, Base, LowRank
+from workbench.lm.adapters import Adapter, Base
+from workbench.lm.factors import LowRank
 from workbench.store.foreign import read_tensors
 
 CONFIG = "adapter_config.json"

@@ -1,71 +1,70 @@
 """Inner products between adapters, module by module, without ever forming an update."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch.nn.utils.rnn import pad_sequence
 
 from workbench.errors import WorkbenchError
-from workbench.lm.adapters import Adapter, LowRank
+from workbench.lm.adapters import Adapter
+from workbench.lm.factors import Factors, FlatFactors, Stack, stacked
 from workbench.parametric.hypernetwork import layer_and_projection
 
-_BYTES_AT_ONCE = 512 * 2**20
-_PRODUCT_VALUES = 2**24
+_VALUES_AT_ONCE = 2**26
 
 Gram = Float[np.ndarray, "adapter adapter"]
 
 
-def by_module(adapters: Sequence[Adapter]) -> Iterator[tuple[str, list[LowRank]]]:
-    """Every adapter's update to each module, holding only as many modules as fit in memory.
-
-    An adapter that leaves a module alone gets an update of rank 0 there.
-    """
-    sizes: dict[str, int] = {}
+def by_module(adapters: Sequence[Adapter]) -> Iterator[tuple[str, Stack]]:
+    """Every adapter's update to each module, holding only as many modules as fit in memory."""
+    sizes: Counter[str] = Counter()
     for adapter in adapters:
-        for module, update in adapter.read(None).items():
-            sizes[module] = sizes.get(module, 0) + update.a.nbytes + update.b.nbytes
-    modules = sorted(sizes, key=layer_and_projection)
-    count = max(1, _BYTES_AT_ONCE // max(sizes.values()))
+        sizes.update(_values_by_module(adapter.read(None)))
+    modules = sorted(sizes, key=lambda module: layer_and_projection(module)[0])
+    count = max(1, _VALUES_AT_ONCE // max(sizes.values()))
     for start in range(0, len(modules), count):
-        chosen = modules[start : start + count]
-        factors = [adapter.factors(set(chosen)) for adapter in adapters]
-        for module in chosen:
-            present = [own[module] for own in factors if module in own]
-            if len({(update.a.shape[1], update.b.shape[0]) for update in present}) > 1:
-                raise WorkbenchError(
-                    f"The adapters give {module} different shapes, so they are for different base models."
-                )
-            nothing = LowRank(present[0].a[:0], present[0].b[:, :0], 1.0)
-            yield module, [own.pop(module, nothing) for own in factors]
+        chosen = set(modules[start : start + count])
+        yield from stacked([[(adapter.read(chosen), adapter.weight)] for adapter in adapters])
 
 
-def update_gram(updates: Sequence[LowRank]) -> Gram:
+def _values_by_module(factors: Factors) -> dict[str, int]:
+    if isinstance(factors, FlatFactors):
+        return {name: factors.layout.rank * sum(own) for name, own in factors.layout.shapes.items()}
+    return {name: own.a.numel() + own.b.numel() for name, own in factors.items()}
+
+
+def update_gram(updates: Stack) -> Gram:
     """<B1 A1, B2 A2> is the sum of the elementwise product of A1 A2^T and B1^T B2."""
-    a = pad_sequence([update.a.double() for update in updates], batch_first=True)
-    b = pad_sequence([update.b.T.double() * update.scale for update in updates], batch_first=True)
-    count, rank, _ = a.shape
-    step = max(1, _PRODUCT_VALUES // (count * rank * rank))
-    blocks = [
-        ((some_a.flatten(0, 1) @ a.flatten(0, 1).T) * (some_b.flatten(0, 1) @ b.flatten(0, 1).T))
-        .view(-1, rank, count, rank)
-        .sum(dim=(1, 3))
-        for some_a, some_b in zip(a.split(step), b.split(step), strict=True)
-    ]
-    return torch.cat(blocks).numpy()
+    count, rank, _ = updates.a.shape
+    a, b = (
+        side.detach()
+        .cpu()
+        .transpose(0, 1)
+        .to(torch.float64, memory_format=torch.contiguous_format)
+        .numpy()
+        for side in (updates.a, updates.b)
+    )
+    a = a * updates.scale.transpose(0, 1).numpy()
+    half = np.zeros((count, count))
+    # Ranks (i, j) give the transpose of (j, i), and NumPy halves a product with its own transpose.
+    for first, second in combinations_with_replacement(range(rank), 2):
+        block = a[first] @ a[second].T
+        block *= b[first] @ b[second].T
+        half += block if first != second else block / 2
+    return half + half.T
 
 
-def factor_gram(updates: Sequence[LowRank]) -> Gram:
+def factor_gram(updates: Stack) -> Gram:
     """Of A and B, flattened into one vector."""
-    if len({len(update.a) for update in updates}) > 1:
+    if not updates.scale.all():
         raise WorkbenchError(
             "Raw factors can only be compared at one rank on the same modules. Use of='updates'."
         )
-    flat = torch.stack(
-        [torch.cat([update.a.flatten(), update.b.flatten()]) for update in updates]
-    ).double()
-    return (flat @ flat.T).numpy()
+    flat = torch.cat([updates.a.flatten(1), updates.b.flatten(1)], dim=1).double().cpu().numpy()
+    return flat @ flat.T
 
 
 def cosines(gram: Gram) -> Gram:

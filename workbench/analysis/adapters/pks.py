@@ -16,10 +16,11 @@ from workbench.analysis.inputs import as_rows, for_each_row
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, check_choice
 from workbench.lm.adapters import Adapter
+from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.reading import read_batches
 from workbench.lm.rows import Row
-from workbench.lm.runner import LOGIT_CHUNK, encode_rows
+from workbench.lm.runner import encode_rows
 from workbench.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -181,17 +182,11 @@ def _measure(
                 torch.stack([torch.cat(readings[site, _PART]) for site in sites], dim=1)
                 for sites in (posts, outs)
             )
-            chunks = zip(
-                *(
-                    states.flatten(0, 1).split(LOGIT_CHUNK // 4)
-                    for states in (after - added, after)
-                ),
-                strict=True,
-            )
+            pairs = torch.stack([after - added, after]).flatten(1, 2)
             values = torch.cat(
                 [
-                    _VARIANTS[variant](*(lens(side).log_softmax(dim=-1) for side in chunk))
-                    for chunk in chunks
+                    _VARIANTS[variant](*lens(part).log_softmax(dim=-1))
+                    for part in pairs.split(logit_chunk(lm) // 2, dim=1)
                 ]
             )
             lengths = [len(items[index].answer) for index in indices]

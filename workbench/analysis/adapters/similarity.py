@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from sklearn.metrics import roc_auc_score
 
 from workbench.analysis.adapters.grams import (
     Gram,
@@ -18,6 +17,7 @@ from workbench.analysis.adapters.grams import (
     factor_gram,
     update_gram,
 )
+from workbench.analysis.adapters.pairs import Pairs
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
@@ -28,8 +28,6 @@ from workbench.parametric.hypernetwork import layer_and_projection
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_MOST_PAIRS = 20_000
-_RESAMPLES = 200
 _INFLATION = 0.1
 
 
@@ -93,7 +91,7 @@ def adapter_similarity(
             "Similarity needs a bank of at least 2 adapters, from wb.parameterize or wb.load_adapters."
         )
     articles = _articles(bank, groups)
-    pairs = _Pairs(articles)
+    pairs = Pairs(articles)
     means: dict[str, _Mean] = {"all": _Mean()}
     whole, of_updates, layers = np.zeros((len(bank), len(bank))), _Mean(), []
     for module, updates in by_module(list(bank.values())):
@@ -118,7 +116,7 @@ def adapter_similarity(
         raise WorkbenchError(
             f"The updates of {preview(empty)} are zero, as before any training, and so have no direction."
         )
-    matrices = {name: mean.value() for name, mean in means.items()}
+    matrices = {name: means[name].value() for name in ("all", *sorted(set(means) - {"all"}))}
     if text_encoder is not None and len(bank.passages) == len(bank):
         vectors = as_embedder(text_encoder)([bank.passages[key].text for key in bank]).astype(
             np.float64
@@ -140,7 +138,7 @@ def adapter_similarity(
         matrix=matrices["all"],
         common_share=common_shares(whole),
         table=table,
-        by_layer=pd.DataFrame(layers),
+        by_layer=pd.DataFrame(layers).sort_values(["layer", "projection"], ignore_index=True),
     )
 
 
@@ -172,56 +170,9 @@ class _Mean:
         self.count: Any = 0
 
     def add(self, matrix: Gram) -> None:
-        self.total = self.total + np.nan_to_num(matrix)
-        self.count = self.count + ~np.isnan(matrix)
+        known = ~np.isnan(matrix)
+        self.total = self.total + np.where(known, matrix, 0)
+        self.count = self.count + known
 
     def value(self) -> Gram:
         return np.where(self.count > 0, self.total / np.maximum(self.count, 1), np.nan)
-
-
-class _Pairs:
-    """The distinct pairs of adapters. Means use them all, and AUROC a fixed sample if they are many."""
-
-    def __init__(self, articles: list[str]) -> None:
-        self.codes = pd.factorize(pd.Series(articles))[0]
-        self.cells = np.triu_indices(len(articles), k=1)
-        self.related = self.codes[self.cells[0]] == self.codes[self.cells[1]]
-        rng = np.random.default_rng(0)
-        self.sample = np.concatenate(
-            [
-                rng.permutation(np.flatnonzero(side))[:_MOST_PAIRS]
-                for side in (self.related, ~self.related)
-            ]
-        )
-
-    def contrast(self, matrix: Gram) -> dict[str, float]:
-        values = pd.Series(matrix[self.cells])
-        return {
-            "mean": values.mean(),
-            "related": values[self.related].mean(),
-            "unrelated": values[~self.related].mean(),
-            "auroc": self._auroc(matrix, 1.0),
-        }
-
-    def auroc_interval(self, matrix: Gram) -> dict[str, float]:
-        """Pairs share adapters, so it is articles that are resampled."""
-        count, rng = self.codes.max() + 1, np.random.default_rng(0)
-        first, second = (self.codes[side[self.sample]] for side in self.cells)
-        draws = rng.multinomial(count, np.full(count, 1 / count), size=_RESAMPLES)
-        scores = pd.Series(
-            [
-                self._auroc(matrix, drawn[first] * np.where(first == second, 1, drawn[second]))
-                for drawn in draws
-            ]
-        )
-        return {"auroc_low": scores.quantile(0.025), "auroc_high": scores.quantile(0.975)}
-
-    def _auroc(self, matrix: Gram, weights: Any) -> float:
-        values, related = (
-            matrix[self.cells[0][self.sample], self.cells[1][self.sample]],
-            self.related[self.sample],
-        )
-        weights = weights * ~np.isnan(values)
-        if not (weights[related].any() and weights[~related].any()):
-            return np.nan
-        return float(roc_auc_score(related, np.nan_to_num(values), sample_weight=weights))

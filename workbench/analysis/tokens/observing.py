@@ -18,10 +18,11 @@ from workbench.data.records import Example
 from workbench.errors import check_choice, check_counts
 from workbench.graph.base import TokenModel
 from workbench.lm.hooks import layer_of, match_sites
+from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 from workbench.lm.reading import check_parts, read_all
-from workbench.lm.runner import LOGIT_CHUNK, encode_rows
+from workbench.lm.runner import encode_rows
 
 _CONDITIONS = ("real", "graph_swap")
 
@@ -117,8 +118,8 @@ def logit_lens(
 def _gold_under_lens(
     lm: LanguageModel, residuals: Tensor, gold: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    scores, firsts = [], []
-    for states, tokens in zip(residuals.split(LOGIT_CHUNK), gold.split(LOGIT_CHUNK), strict=True):
+    scores, firsts, chunk = [], [], logit_chunk(lm)
+    for states, tokens in zip(residuals.split(chunk), gold.split(chunk), strict=True):
         log_probabilities = lm.lens(states).log_softmax(dim=-1).cpu()
         scores.append(log_probabilities.gather(1, tokens[:, None])[:, 0])
         firsts.append(log_probabilities.argmax(dim=-1) == tokens)

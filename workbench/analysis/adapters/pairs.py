@@ -1,0 +1,72 @@
+"""Set the pairs of adapters from one article against the pairs from different ones."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from workbench.analysis.adapters.grams import Gram
+
+_MOST_PAIRS = 20_000
+_RESAMPLES = 200
+
+
+class Pairs:
+    """The distinct pairs. Means use them all, and AUROC a fixed sample if they are many."""
+
+    def __init__(self, articles: list[str]) -> None:
+        codes = pd.factorize(pd.Series(articles))[0]
+        first, second = np.triu_indices(len(articles), k=1)
+        cells, related = first * len(articles) + second, codes[first] == codes[second]
+        rng, count = np.random.default_rng(0), codes.max() + 1
+        samples = [
+            rng.permutation(np.flatnonzero(side))[:_MOST_PAIRS] for side in (related, ~related)
+        ]
+        self._cells = cells[related], cells[~related]
+        self._sampled = [cells[sample] for sample in samples]
+        # Pairs share adapters, so it is articles that are resampled.
+        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+        draws = np.ascontiguousarray(draws.T, dtype=np.float32)
+        self._resampled = (
+            draws[codes[first[samples[0]]]],
+            draws[codes[first[samples[1]]]] * draws[codes[second[samples[1]]]],
+        )
+
+    def contrast(self, matrix: Gram) -> dict[str, float]:
+        related, unrelated = (_known(matrix.take(cells)) for cells in self._cells)
+        once = [np.ones((len(cells), 1)) for cells in self._sampled]
+        return {
+            "mean": _mean(np.concatenate([related, unrelated])),
+            "related": _mean(related),
+            "unrelated": _mean(unrelated),
+            "auroc": float(self._auroc(matrix, *once)[0]),
+        }
+
+    def auroc_interval(self, matrix: Gram) -> dict[str, float]:
+        scores = pd.Series(self._auroc(matrix, *self._resampled))
+        return {"auroc_low": scores.quantile(0.025), "auroc_high": scores.quantile(0.975)}
+
+    def _auroc(
+        self,
+        matrix: Gram,
+        related: Float[np.ndarray, "pair draw"],
+        unrelated: Float[np.ndarray, "other draw"],
+    ) -> Float[np.ndarray, " draw"]:
+        """For each column of weights. One sort serves them all, which scikit-learn would repeat."""
+        high, low = (matrix.take(cells) for cells in self._sampled)
+        order = np.argsort(low)[: len(_known(low))]
+        below = np.zeros((len(order) + 1, unrelated.shape[1]))
+        np.cumsum(unrelated[order], axis=0, out=below[1:])
+        related, high = related[~np.isnan(high)], _known(high)
+        beaten = (
+            sum(below[np.searchsorted(low[order], high, side)] for side in ("left", "right")) / 2
+        )
+        with np.errstate(invalid="ignore"):
+            return (related * beaten).sum(axis=0) / (related.sum(axis=0) * below[-1])
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else np.nan

@@ -1,0 +1,175 @@
+"""Low-rank factors by module: one adapter's as a flat vector, and many adapters' stacked."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from workbench.errors import WorkbenchError
+
+
+class LowRank(NamedTuple):
+    """The update `scale * b @ a` to one linear layer, in PEFT's orientation."""
+
+    a: Float[Tensor, "rank inputs"]
+    b: Float[Tensor, "outputs rank"]
+    scale: float
+
+
+Factors = Mapping[str, LowRank]
+
+
+def linear_shape(module: Any) -> tuple[int, int]:
+    """Inputs and outputs. GPT-2 stores its weights transposed."""
+    rows, columns = module.weight.shape
+    return (columns, rows) if isinstance(module, nn.Linear) else (rows, columns)
+
+
+def joined(updates: Sequence[LowRank]) -> LowRank:
+    """The sum of updates, exactly: their ranks side by side."""
+    return LowRank(
+        torch.cat([own.a for own in updates]),
+        torch.cat([own.b * own.scale for own in updates], dim=1),
+        1.0,
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the factors lie in a flat vector: A, then B, for each module of `shapes` in turn.
+
+    One vector is read, stacked and stepped by an optimiser far faster than hundreds of factors.
+    """
+
+    # Each module's inputs and outputs.
+    shapes: dict[str, tuple[int, int]]
+    rank: int
+    scale: float
+
+    @classmethod
+    def of(
+        cls, linears: Mapping[str, nn.Module], paths: Sequence[str], rank: int, alpha: float
+    ) -> "Layout":
+        """The same `paths` in every block."""
+        endings = tuple(f".{path}" for path in paths)
+        shapes = {
+            name: linear_shape(own) for name, own in linears.items() if name.endswith(endings)
+        }
+        return cls(shapes, rank, alpha / rank)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [self.rank * side for shape in self.shapes.values() for side in shape]
+
+    def initial(self, seed: int) -> Float[Tensor, " value"]:
+        """PEFT's start: A uniform within 1/sqrt(inputs), and B zero."""
+        generator = torch.Generator().manual_seed(seed)
+        parts = []
+        for inputs, outputs in self.shapes.values():
+            uniform = 2 * torch.rand(self.rank * inputs, generator=generator) - 1
+            parts += [uniform / math.sqrt(inputs), torch.zeros(outputs * self.rank)]
+        return torch.cat(parts)
+
+    def factors(self, vector: Float[Tensor, " value"]) -> "FlatFactors":
+        return FlatFactors(self, vector)
+
+    def split(self, vectors: Float[Tensor, "*batch value"]) -> dict[str, LowRank]:
+        pieces = iter(vectors.split(self.sizes, dim=-1))
+        return {
+            module: LowRank(
+                next(pieces).unflatten(-1, (self.rank, inputs)),
+                next(pieces).unflatten(-1, (outputs, self.rank)),
+                self.scale,
+            )
+            for module, (inputs, outputs) in self.shapes.items()
+        }
+
+
+class FlatFactors(Mapping[str, LowRank]):
+    def __init__(self, layout: Layout, vector: Float[Tensor, " value"]) -> None:
+        self.layout = layout
+        self.vector = vector
+
+    @cached_property
+    def _by_module(self) -> dict[str, LowRank]:
+        return self.layout.split(self.vector)
+
+    def __getitem__(self, module: str) -> LowRank:
+        return self._by_module[module]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layout.shapes)
+
+    def __len__(self) -> int:
+        return len(self.layout.shapes)
+
+
+def shapes_of(factors: Factors) -> dict[str, tuple[int, int]]:
+    if isinstance(factors, FlatFactors):
+        return factors.layout.shapes
+    return {module: (own.a.shape[1], own.b.shape[0]) for module, own in factors.items()}
+
+
+class Stack(NamedTuple):
+    """Each row's updates to one module, their ranks side by side. Padding has scale 0."""
+
+    a: Float[Tensor, "row rank inputs"]
+    b: Float[Tensor, "row rank outputs"]
+    scale: Float[Tensor, "row rank 1"]
+
+
+Weighted = Sequence[tuple[Factors, float]]
+
+
+def stacked(rows: Sequence[Weighted]) -> Iterator[tuple[str, Stack]]:
+    """For each module that any row adapts, all rows' factors."""
+    everyone = [factors for row in rows for factors, _ in row]
+    flat = [own for own in everyone if isinstance(own, FlatFactors)]
+    if flat and len(flat) == len(everyone) and all(_alike(own, flat[0]) for own in flat):
+        yield from _stacked_flat(rows, flat[0])
+        return
+    for module in dict.fromkeys(module for factors in everyone for module in factors):
+        yield module, _stacked_module(rows, module)
+
+
+def _alike(one: FlatFactors, other: FlatFactors) -> bool:
+    same_order = list(one) == list(other)
+    return same_order and one.layout == other.layout and one.vector.device == other.vector.device
+
+
+def _stacked_flat(rows: Sequence[Weighted], example: FlatFactors) -> Iterator[tuple[str, Stack]]:
+    layout, slots = example.layout, max(map(len, rows))
+    nothing = (layout.factors(torch.zeros_like(example.vector)), 0.0)
+    cells = [cell for row in rows for cell in (*row, *[nothing] * (slots - len(row)))]
+    vectors = torch.stack([own.vector for own, _ in cells if isinstance(own, FlatFactors)])
+    scales = torch.tensor([layout.scale * weight for _, weight in cells], dtype=torch.float64)
+    scale = scales.repeat_interleave(layout.rank).view(len(rows), -1, 1)
+    for module, (a, b, _) in layout.split(vectors.unflatten(0, (len(rows), slots))).items():
+        yield module, Stack(a.flatten(1, 2), b.mT.flatten(1, 2), scale)
+
+
+def _stacked_module(rows: Sequence[Weighted], module: str) -> Stack:
+    updates = [[(own[module], weight) for own, weight in row if module in own] for row in rows]
+    present = [update for row in updates for update, _ in row]
+    if len({(own.a.shape[1], own.b.shape[0]) for own in present}) > 1:
+        raise WorkbenchError(
+            f"The adapters give {module} different shapes, so they are for different base models."
+        )
+    no_a, no_b = present[0].a[:0], present[0].b.T[:0]
+    a = [torch.cat([no_a, *(own.a.to(no_a) for own, _ in row)]) for row in updates]
+    b = [torch.cat([no_b, *(own.b.T.to(no_b) for own, _ in row)]) for row in updates]
+    scales = [
+        torch.tensor(
+            [own.scale * weight for own, weight in row for _ in range(len(own.a))],
+            dtype=torch.float64,
+        )
+        for row in updates
+    ]
+    down, up, scale = (pad_sequence(side, batch_first=True) for side in (a, b, scales))
+    return Stack(down, up, scale[..., None])

@@ -1,0 +1,79 @@
+"""Keep within memory: few logits at a time, smaller batches when it runs out, and recomputation."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from workbench.errors import WorkbenchError
+from workbench.progress import note
+
+if TYPE_CHECKING:
+    from workbench.lm.model import LanguageModel
+
+Result = TypeVar("Result")
+# The C allocator reuses blocks up to 32 MiB. Larger ones are mapped anew each time, page by page.
+_REUSED_BYTES = 30 * 2**20
+
+
+def logit_chunk(lm: "LanguageModel") -> int:
+    """How many positions to unembed at once. Logits are the largest tensors of a run."""
+    on_cpu = _REUSED_BYTES // (4 * lm.hf_model.config.vocab_size)
+    return max(
+        2, min(lm.token_budget // 16, on_cpu if lm.device.type == "cpu" else lm.token_budget)
+    )
+
+
+def within_memory(lm: "LanguageModel", work: Callable[[], Result]) -> Result:
+    """Call `work` again with half of `lm.token_budget` each time that it runs out of memory.
+
+    `work` must plan its batches from that budget, and be safe to repeat after failing half way.
+    """
+    first_budget = lm.token_budget
+    while True:
+        try:
+            result = work()
+        except torch.OutOfMemoryError:
+            pass  # Its traceback holds the failed batch's tensors, so they are freed out here.
+        else:
+            if lm.token_budget < first_budget:
+                note(f"Memory ran out, so batches now hold {lm.token_budget:,} tokens at most.")
+            return result
+        gc.collect()
+        torch.cuda.empty_cache()
+        if lm.token_budget <= 1:
+            lm.token_budget = first_budget
+            raise WorkbenchError(
+                f"{lm.name} runs out of memory on a single row. Shorten the evidence, or load it with "
+                "device_map='auto' or, for training, gradient_checkpointing=True."
+            )
+        lm.token_budget //= 2
+
+
+@contextmanager
+def recomputed(
+    blocks: Iterable[nn.Module], setting: Callable[[], AbstractContextManager[None]]
+) -> Iterator[None]:
+    """Have the backward pass run these blocks again, inside `setting`, instead of keeping activations.
+
+    Transformers' own switch needs training mode, and would recompute after the adapters are gone.
+    """
+    with ExitStack() as stack:
+        for block in blocks:
+            # Under a device map, Accelerate has set a `forward` of its own on the instance.
+            if "forward" in vars(block):
+                stack.callback(setattr, block, "forward", block.forward)
+            else:
+                stack.callback(vars(block).pop, "forward", None)
+            block.forward = partial(
+                checkpoint,
+                block.forward,
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), setting()),
+            )
+        yield
