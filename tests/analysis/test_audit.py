@@ -7,11 +7,11 @@ import pytest
 
 import workbench as wb
 from tests.tiny import toy_examples
-from workbench.analysis import outcomes
 from workbench.analysis.comparison import compare_conditions
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import INTERVENTIONS
 from workbench.analysis.tokens.verdict import reach_verdict
+from workbench.lm import resuming
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 
@@ -152,7 +152,7 @@ def test_a_users_own_intervention(model):
 
 
 def test_an_interrupted_audit_resumes_and_reopens(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(outcomes, "ROWS_PER_SHARD", 40)
+    monkeypatch.setattr(resuming, "ROWS_PER_SHARD", 40)
     expected, run, sizes = wb.audit(model), model.lm.run, []
 
     def interrupted(rows, **options):

@@ -7,7 +7,8 @@ import pytest
 
 from workbench import WorkbenchError
 from workbench.store.contents import read_arrays, write_arrays
-from workbench.store.manifest import read_manifest, writing
+from workbench.store.folders import writing
+from workbench.store.manifest import read_manifest
 
 
 def snapshot(folder):
@@ -15,8 +16,8 @@ def snapshot(folder):
 
 
 def test_another_runs_folder_is_refused_with_the_difference(tmp_path):
-    with writing(tmp_path, "run", {"settings": {"seed": 0, "width": 8}}) as folder:
-        folder.update(complete=True)
+    with writing(tmp_path, "run", {"settings": {"seed": 0, "width": 8}}):
+        pass
     before = snapshot(tmp_path)
     with (
         pytest.raises(

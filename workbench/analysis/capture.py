@@ -2,10 +2,9 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from workbench import workers
 from workbench.analysis.capture_inputs import CaptureInputs, capture_inputs
 from workbench.analysis.tokens.interventions import RowChange
 from workbench.display import format_bytes
@@ -24,10 +24,11 @@ from workbench.lm.hooks import match_sites
 from workbench.lm.prompts import Encoded
 from workbench.lm.reading import check_parts, needs_answers, read_batch, readable_sites, site_width
 from workbench.lm.runner import encode_rows
+from workbench.lm.same_rows import same_rows
 from workbench.progress import note, progress_bar
 from workbench.store.cache import LABELS, ROWS, Cache, shard_path, whole_shards
 from workbench.store.contents import write_arrays, write_table
-from workbench.store.manifest import OpenFolder, writing
+from workbench.store.folders import OpenFolder, writing
 
 # A shard is closed at whichever comes first: the one bounds memory, the other the work lost to a kill.
 SHARD_BYTES = 32 * 2**20
@@ -53,12 +54,13 @@ def capture(
     "answer", whose positions are averaged, or with `each_token` become a row each. With a list for
     `at`, keys read "site@position". With `out` the capture resumes; without, the cache is temporary.
     """
-    inputs = capture_inputs(source, data, intervention, text, seed)
-    job = _Job.of(inputs, sites, at, each_token)
-    scratch = None if out is not None else TemporaryDirectory(prefix="workbench-cache-")
-    with writing(scratch.name if scratch else out or ".", "cache", job.identity()) as folder:
-        job.write(folder)
-    return Cache(folder.path.absolute(), keep_alive=scratch)
+    with workers.together():
+        own = capture_inputs(source, data, intervention, text, seed)
+        inputs = replace(own, rows=same_rows(own.rows), stages=workers.on_main(lambda: own.stages))
+        job = _Job.of(inputs, sites, at, each_token)
+        with writing(out, "cache", job.identity()) as folder:
+            job.write(folder)
+        return Cache(folder.path.absolute(), keep_alive=folder)
 
 
 @dataclass(frozen=True)
@@ -128,32 +130,38 @@ class _Job:
             "each_token": self.each_token,
             "keys": fingerprint(list(self.widths)),
             "model": self.inputs.lm.provenance(),
-            "inputs": fingerprint(
-                [[item.row.key(), item.prompt, item.answer] for item in self.items]
+            # The main process's, as a row's edits have other keys in each.
+            "inputs": workers.on_main(
+                lambda: fingerprint(
+                    [[item.row.key(), item.prompt, item.answer] for item in self.items]
+                )
             ),
             "stages": tensor_fingerprint(self.inputs.stages),
             "labels": fingerprint(self.inputs.labels.to_json()),
         }
 
     def write(self, folder: OpenFolder) -> None:
-        shards = whole_shards(folder.path)
-        for damaged in set(folder.path.glob("shards/*.safetensors")) - set(shards):
-            damaged.unlink()
-        done = {int(row) for rows in shards.values() for row in rows}
-        pending = [index for index in range(len(self.items)) if self.starts[index] not in done]
-        if pending:
-            self._announce(folder.path, int(self.starts[-1]) - len(done))
-        with progress_bar(
-            len(self.items), "Capturing", "example", initial=len(self.items) - len(pending)
-        ) as bar:
-            for indices, arrays in self._shards(pending):
-                rows = np.concatenate(
-                    [np.arange(self.starts[index], self.starts[index + 1]) for index in indices]
-                )
-                write_arrays(shard_path(folder.path, int(rows[0])), {**arrays, ROWS: rows})
-                bar.update(len(indices))
-        write_table(folder.path / LABELS, self._labels())
+        batches = workers.on_main(lambda: self._pending_batches(folder.path))
+        done = len(self.items) - sum(map(len, batches))
+        with progress_bar(len(self.items), "Capturing", "example", initial=done) as bar:
+            for count in workers.share(batches, lambda own: self._write_shards(folder.path, own)):
+                bar.update(count)
+        workers.on_main(lambda: write_table(folder.path / LABELS, self._labels()))
         folder.update(complete=True, widths=self.widths)
+
+    def _pending_batches(self, folder: Path) -> list[list[int]]:
+        shards, missing = whole_shards(folder, self.widths), set(range(self.starts[-1]))
+        for path in sorted(folder.glob("shards/*.safetensors")):
+            # A process that outlived its launch can have written rows that the next one wrote too.
+            if path in shards and missing.issuperset(rows := shards[path].tolist()):
+                missing.difference_update(rows)
+            else:
+                path.unlink()
+        pending = [index for index in range(len(self.items)) if self.starts[index] in missing]
+        if pending:
+            self._announce(folder, len(missing))
+        items, budget = [self.items[index] for index in pending], self.inputs.lm.token_budget
+        return [[pending[place] for place in places] for places in plan_batches(items, budget)]
 
     def _announce(self, path: Path, rows: int) -> None:
         size, free = 4 * rows * sum(self.widths.values()), shutil.disk_usage(path).free
@@ -164,23 +172,25 @@ class _Job:
             )
         note(f"Capturing {len(self.widths)} sites for {rows:,} rows: {format_bytes(size)}.")
 
-    def _shards(self, pending: list[int]) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
-        batches = list(
-            plan_batches([self.items[index] for index in pending], self.inputs.lm.token_budget)
-        )
+    def _write_shards(self, folder: Path, batches: Sequence[list[int]]) -> Iterator[int]:
+        """Yields the number of examples in each."""
         indices: list[int] = []
         held: list[dict[str, Tensor]] = []
-        for number, places in enumerate(batches, start=1):
-            own = [pending[place] for place in places]
+        for number, own in enumerate(batches, start=1):
             indices += own
             held.append(self._read(own))
             size = sum(values.nbytes for batch in held for values in batch.values())
             if size >= SHARD_BYTES or len(held) == SHARD_BATCHES or number == len(batches):
-                yield (
-                    indices,
-                    {key: torch.cat([batch[key] for batch in held]).numpy() for key in self.widths},
-                )
+                self._write_shard(folder, indices, held)
+                yield len(indices)
                 indices, held = [], []
+
+    def _write_shard(self, folder: Path, indices: list[int], held: list[dict[str, Tensor]]) -> None:
+        arrays = {key: torch.cat([batch[key] for batch in held]).numpy() for key in self.widths}
+        rows = np.concatenate(
+            [np.arange(self.starts[index], self.starts[index + 1]) for index in indices]
+        )
+        write_arrays(shard_path(folder, int(rows[0])), {**arrays, ROWS: rows})
 
     def _read(self, indices: list[int]) -> dict[str, Tensor]:
         values = {

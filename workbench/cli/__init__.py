@@ -1,11 +1,14 @@
 """The `workbench` command. Each command imports what it needs only when it runs."""
 
+import io
 import sys
 import warnings
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import typer
 
+from workbench import workers
 from workbench.cli.audit import audit
 from workbench.cli.compare import compare
 from workbench.cli.lab import lab
@@ -25,31 +28,38 @@ for command in (audit, parametric, compare, inspect, geometry, lab):
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """A user's mistake ends in one line on stderr and exit status 2."""
+    """A user's mistake ends in one line on stderr and exit status 2.
+
+    In a launch only the main process prints, unless another has an error that it could not pass on.
+    """
     arguments = sys.argv[1:] if arguments is None else arguments
-    with warnings.catch_warnings():
+    output = nullcontext() if workers.is_main() else redirect_stdout(io.StringIO())
+    with warnings.catch_warnings(), output:
         warnings.showwarning = _show_warning
         try:
-            return int(
-                app(arguments or ["--help"], prog_name="workbench", standalone_mode=False) or 0
-            )
+            with workers.together():
+                status = app(arguments or ["--help"], prog_name="workbench", standalone_mode=False)
+            return int(status or 0)
         except WorkbenchError as error:
-            return _fail(str(error))
+            return _fail(error, str(error))
         except RuntimeError as error:
             if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
                 raise
             return _fail(
-                "The GPU ran out of memory. Run the same command with a lower --token-budget, such as 2048."
+                error,
+                "The GPU ran out of memory. Run the same command with a lower --token-budget, such as 2048.",
             )
         except typer.TyperException as error:
-            return _fail(f"{error.format_message()} See workbench --help.")
+            return _fail(error, f"{error.format_message()} See workbench --help.")
 
 
-def _fail(message: str) -> int:
-    print("Error: " + " ".join(message.splitlines()), file=sys.stderr)
+def _fail(error: Exception, message: str) -> int:
+    if workers.is_main() or not workers.known_to_all(error):
+        print("Error: " + " ".join(message.splitlines()), file=sys.stderr)
     return 2
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     name = "Warning" if issubclass(category, WorkbenchWarning) else category.__name__
-    print(f"{name}: {message}", file=sys.stderr)
+    if workers.is_main():
+        print(f"{name}: {message}", file=sys.stderr)

@@ -1,9 +1,11 @@
 """`workbench audit`."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
+from workbench import workers
 from workbench.cli import options as shared
 from workbench.progress import note
 
@@ -78,7 +80,10 @@ def audit(
     subset = examples if limit is None else examples.sample(limit, seed=seed)
     if retrieve:
         known = len(subset.notes)
-        subset = retrieve_subgraphs(subset, text_encoder=resolved.text_encoder)
+        # Once, as another GPU's rounding could break a tie the other way.
+        subset = workers.on_main(
+            partial(retrieve_subgraphs, subset, text_encoder=resolved.text_encoder)
+        )
         note(" ".join(subset.notes[known:]))
     result = train_and_audit(
         untrained_model(resolved, lm, subset), options, out, with_constant=constant

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from workbench import workers
 from workbench.files import PathLike, cache_home, write_bytes
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import full_name, loading_from_hub
@@ -28,8 +29,10 @@ class TextEncoder:
         from sentence_transformers import SentenceTransformer
 
         self.name = name
+        # Without a CUDA GPU the library chooses, as it knows of other accelerators.
+        device = str(own) if (own := workers.default_device()).type == "cuda" else None
         with loading_from_hub(name, "text encoder"):
-            self._model: Any = SentenceTransformer(name).float()
+            self._model: Any = SentenceTransformer(name, device=device).float()
         self.width: int = self._model.get_embedding_dimension()
         self._known: dict[bytes, np.ndarray] = {}
         self._shards_read: set[Path] = set()
@@ -80,12 +83,18 @@ class TextEncoder:
                 vectors = self._model.encode(
                     [missing[key] for key in part], batch_size=64, show_progress_bar=False
                 )
-                path = self._folder / f"{uuid.uuid4().hex}.safetensors"
-                key_bytes = np.frombuffer(b"".join(part), dtype=np.uint8).reshape(len(part), -1)
-                write_bytes(path, save({"keys": key_bytes, "vectors": vectors}))
-                self._shards_read.add(path)
+                # One writer: were a text stored twice, with other rounding, a resumed run could
+                # read the other copy, and no longer match what it had stored.
+                if workers.is_main():
+                    self._store(part, vectors)
                 self._known.update(zip(part, vectors, strict=True))
                 bar.update(len(part))
+
+    def _store(self, keys: list[bytes], vectors: np.ndarray) -> None:
+        path = self._folder / f"{uuid.uuid4().hex}.safetensors"
+        key_bytes = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), -1)
+        write_bytes(path, save({"keys": key_bytes, "vectors": vectors}))
+        self._shards_read.add(path)
 
 
 def load_text_encoder(name: PathLike) -> TextEncoder:

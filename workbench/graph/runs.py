@@ -2,19 +2,23 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 
+from workbench import workers
 from workbench.data.dataset import Dataset, Splits, as_dataset
 from workbench.data.embeddings import load_text_encoder
 from workbench.data.records import Example
 from workbench.data.stored import examples_from_table, examples_to_table
 from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
 from workbench.files import PathLike
+from workbench.graph.answer_loss import assist, dismiss_assistants
 from workbench.graph.methods import METHODS
 from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
@@ -24,14 +28,18 @@ from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.store.contents import (
     DamagedFileError,
+    interpreting,
     read_arrays,
     read_table,
     write_arrays,
     write_table,
 )
-from workbench.store.manifest import read_manifest, writing
+from workbench.store.folders import OpenFolder, writing
+from workbench.store.identity import check_same_inputs
+from workbench.store.manifest import MANIFEST, read_manifest
 
 _SMALLEST_SPLIT = 2
+_CHECKPOINT = "checkpoint.safetensors"
 
 
 def train(
@@ -55,8 +63,9 @@ def train(
     """
     check_choice("method", method, METHODS)
     named, own = split_own_modules(settings)
-    model = untrained_model(resolve_settings(method, preset, text, seed, named), lm, data, own)
-    fit(model, out)
+    with workers.together():
+        model = untrained_model(resolve_settings(method, preset, text, seed, named), lm, data, own)
+        fit(model, out)
     return model
 
 
@@ -74,19 +83,31 @@ def untrained_model(
 
 
 def fit(model: GraphModel, out: PathLike | None) -> None:
-    if out is None:
-        Trainer(model, None).fit()
-        return
-    with writing(out, "run", model.recipe()) as folder:
-        if folder.complete:
-            with suppress(DamagedFileError):
-                _restore(model, folder.path)
-                _read_splits(folder.path, folder.manifest)
-                return
-        checkpoint = folder.path / "checkpoint.safetensors"
+    """In a launch the main process trains, the others assist it, and all end with its weights."""
+    with workers.together():
+        if out is None:
+            check_same_inputs(model.recipe)
+            _lead_or_assist(model, lambda: Trainer(model, None).fit())
+            return
+        with writing(out, "run", model.recipe()) as folder:
+            _lead_or_assist(model, lambda: _fit_in(folder, model))
+
+
+def _lead_or_assist(model: GraphModel, lead: Callable[[], None]) -> None:
+    if workers.rank() == 0:
+        lead()
+        dismiss_assistants()
+    else:
+        assist(model)
+    if workers.count() > 1:
+        _adopt(model, *workers.on_main(lambda: (_weights(model), model.history)))
+
+
+def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
+    checkpoint = folder.path / _CHECKPOINT
+    if not (folder.complete and _reopened(model, folder)):
         Trainer(model, checkpoint).fit()
-        weights = {name: value.cpu().numpy() for name, value in model.network.state_dict().items()}
-        write_arrays(folder.path / "weights.safetensors", weights)
+        write_arrays(folder.path / "weights.safetensors", _weights(model))
         write_table(folder.path / "history.parquet", model.history)
         for name, part in model.splits._asdict().items():
             write_table(folder.path / f"{name}.parquet", examples_to_table(part))
@@ -96,7 +117,25 @@ def fit(model: GraphModel, out: PathLike | None) -> None:
             model={"name": lm.name, "checkpoint": lm.checkpoint_id(), "prompt": lm.prompter.style},
             data={"name": data.name, "notes": data.notes},
         )
-        checkpoint.unlink(missing_ok=True)
+    checkpoint.unlink(missing_ok=True)
+
+
+def _reopened(model: GraphModel, folder: OpenFolder) -> bool:
+    with suppress(DamagedFileError):
+        # The weights come last: if anything is damaged, training must start from the untrained ones.
+        _read_splits(folder.path, folder.manifest)
+        _restore(model, folder.path)
+        return True
+    return False
+
+
+def _weights(model: GraphModel) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy() for name, value in model.network.state_dict().items()}
+
+
+def _adopt(model: GraphModel, weights: dict[str, np.ndarray], history: pd.DataFrame) -> None:
+    model.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    model.history = history
 
 
 def load_run(
@@ -112,7 +151,14 @@ def load_run(
     """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "run")
-    settings, trained_on = Settings(**manifest["identity"]["settings"]), manifest["model"]
+    with interpreting(folder / MANIFEST):
+        settings, trained_on = Settings(**manifest["identity"]["settings"]), manifest["model"]
+    # A default in its place would build another network than the one that was trained.
+    if lacking := [name for name in vars(settings) if name not in manifest["identity"]["settings"]]:
+        raise WorkbenchError(
+            f"{folder / MANIFEST} is damaged: its settings lack {preview(lacking)}. Restore it from a copy."
+        )
+    check_choice("stored method", settings.method, METHODS)
     needed = [role for role in ROLES if getattr(settings, role).startswith(OWN_MODULE)]
     if sorted(modules) != sorted(needed):
         raise WorkbenchError(
@@ -149,13 +195,16 @@ def load_run(
 
 def _read_splits(folder: Path, manifest: dict[str, Any]) -> Splits:
     tables = (read_table(folder / f"{name}.parquet") for name in Splits._fields)
-    return Splits(*(Dataset(examples_from_table(table), **manifest["data"]) for table in tables))
+    with interpreting(folder):
+        return Splits(
+            *(Dataset(examples_from_table(table), **manifest["data"]) for table in tables)
+        )
 
 
 def _restore(model: GraphModel, folder: Path) -> None:
     weights, history = (
         read_arrays(folder / "weights.safetensors"),
-        read_table(folder / "history.parquet"),
+        read_table(folder / "history.parquet", ["step", "validation_loss", "kept"]),
     )
     if {name: array.shape for name, array in weights.items()} != {
         name: value.shape for name, value in model.network.state_dict().items()
@@ -163,8 +212,7 @@ def _restore(model: GraphModel, folder: Path) -> None:
         raise WorkbenchError(
             f"The weights in {folder} do not fit this network. Are your own modules built as they were in training?"
         )
-    model.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    model.history = history
+    _adopt(model, weights, history)
 
 
 def _check_data(splits: Splits) -> None:

@@ -15,15 +15,20 @@ from torch import Tensor
 from probes import geometry
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
+from workbench.graph.answer_loss import answer_loss
 from workbench.graph.base import pooled, without_padding
 from workbench.graph.features import featurize, texts_of
 from workbench.graph.model import GraphModel
 from workbench.graph.seeding import seeded
 from workbench.graph.two_stage import TwoStage, pretrain, stage_examples
-from workbench.lm.batching import Batch, plan_batches
-from workbench.lm.runner import answer_losses
 from workbench.progress import progress_bar
-from workbench.store.contents import DamagedFileError, read_arrays, read_notes, write_arrays
+from workbench.store.contents import (
+    DamagedFileError,
+    interpreting,
+    read_arrays,
+    read_notes,
+    write_arrays,
+)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 
@@ -102,7 +107,7 @@ class Trainer:
             inputs = {"tokens": stages["soft_token"], **network.shared()}
             # Cut here, so the language model can take the batch in pieces and the encoder whole.
             cut = {name: value.detach().requires_grad_() for name, value in inputs.items()}
-            answer_loss = self._loss(examples, **cut)
+            train_loss = self._loss(examples, **cut)
             passed_on = (
                 torch.sum(inputs[name] * value.grad)
                 for name, value in cut.items()
@@ -114,29 +119,14 @@ class Trainer:
         self.optimizer.step()
         self.recent_losses.append(
             {
-                "train": answer_loss,
+                "train": train_loss,
                 **{name: torch.as_tensor(loss).item() for name, loss in own_losses.items()},
             }
         )
         self.step += 1
 
     def _loss(self, examples: Sequence[Example], tokens: Tensor, **shared: Tensor) -> float:
-        """Mean cross-entropy per answer token, sent back to the tensors that want gradients."""
-        lm = self.model.lm
-        items = [
-            lm.prompter.encode(row)
-            for row in self.model.rows(examples, tokens=tokens, shared=shared or None)
-        ]
-        count = sum(len(item.answer) + 1 for item in items)
-        total = 0.0
-        for indices in plan_batches(items, lm.token_budget):
-            loss = (
-                answer_losses(lm, Batch.of([items[index] for index in indices], lm.device)).sum()
-                / count
-            )
-            if tokens.requires_grad:
-                loss.backward()
-            total += loss.item()
+        total = answer_loss(self.model, examples, {"tokens": tokens, **shared})
         if not math.isfinite(total):
             raise WorkbenchError(
                 f"The loss became NaN or infinite at step {self.step}. Lower learning_rate, or load the "
@@ -146,12 +136,12 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self) -> None:
-        stages = self.model.stages(self.validation)
+        stages, shared = self.model.stages(self.validation), self.model.network.shared()
         record = {
             "step": self.step,
             "train_loss": math.nan,
             **pd.DataFrame(self.recent_losses).mean().add_suffix("_loss"),
-            "validation_loss": self._loss(self.validation, stages["soft_token"]),
+            "validation_loss": self._loss(self.validation, stages["soft_token"], **shared),
         }
         tokens = pooled(map(without_padding, stages.pop("soft_token"))).numpy()
         record["cosine"] = geometry.mean_pairwise_cosine(tokens)
@@ -192,12 +182,13 @@ class Trainer:
             arrays, notes = read_arrays(self.checkpoint), read_notes(self.checkpoint)
         except DamagedFileError:
             return  # Starting from step 0 gives the same result.
-        self.step, self.recent_losses, self.history = notes
         groups: dict[str, dict[str, Any]] = {}
-        for key, array in arrays.items():
-            group, name = key.split("/", 1)
-            groups.setdefault(group, {})[name] = torch.tensor(array)
-        self.model.network.load_state_dict(groups.pop("now"))
-        self.best_weights = groups.pop("best")
-        state = {int(index): values for index, values in groups.items()}
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+        with interpreting(self.checkpoint):
+            self.step, self.recent_losses, self.history = notes
+            for key, array in arrays.items():
+                group, name = key.split("/", 1)
+                groups.setdefault(group, {})[name] = torch.tensor(array)
+            self.model.network.load_state_dict(groups.pop("now"))
+            self.best_weights = groups.pop("best")
+            state = {int(index): values for index, values in groups.items()}
+            self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})

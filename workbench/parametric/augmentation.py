@@ -5,12 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from workbench import workers
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage, QuestionAnswer
 from workbench.errors import WorkbenchError, check_counts
+from workbench.files import cache_home
+from workbench.fingerprint import fingerprint
 from workbench.lm.model import LanguageModel
+from workbench.lm.resuming import run_in_shards
 from workbench.lm.rows import Row
 from workbench.progress import progress_bar
+from workbench.store.identity import check_same_inputs
 from workbench.text import contains, words
 
 Writer = LanguageModel | Callable[[str], str]
@@ -28,7 +33,8 @@ def augment(data: Iterable[Example], writer: Writer | None, *, pairs: int = 3) -
     """Give each passage one rewrite and up to `pairs` question-answer pairs, replacing any it has.
 
     `writer` is a chat model from `load_model`, any function from a prompt to its reply, or None to
-    strip the augmentation. The result's last note counts what was dropped.
+    strip the augmentation. The result's last note counts what was dropped. A model's replies are
+    cached, so that a repeated or interrupted call does not write them again.
     """
     check_counts(pairs=pairs)
     examples = as_dataset(data)
@@ -105,16 +111,36 @@ def checked_pairs(
 
 
 def _write(writer: Writer, prompts: list[str], reply_start: str) -> list[str]:
-    if isinstance(writer, LanguageModel):
-        if writer.prompter.style != "chat":
-            raise WorkbenchError(
-                f"{writer.name} has no chat template, and cannot follow an instruction to augment."
-            )
-        outputs = writer.run(
-            [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
-            max_new_tokens=160,
-        )["output"]
-        return [f"{reply_start} {output}".strip() for output in outputs]
+    with workers.together():
+        if isinstance(writer, LanguageModel):
+            return _ask_model(writer, prompts, reply_start)
+        check_same_inputs(lambda: {"prompts": fingerprint(prompts)})
+        # Once, as a function may cost money, and may reply differently each time.
+        return workers.on_main(lambda: _ask_function(writer, prompts))
+
+
+def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> list[str]:
+    if writer.prompter.style != "chat":
+        raise WorkbenchError(
+            f"{writer.name} has no chat template, and cannot follow an instruction to augment."
+        )
+    if not prompts:
+        return []
+    provenance = writer.provenance()
+    check_same_inputs(lambda: {"writer": provenance})
+    # The stop tokens come from the generation settings, which the provenance leaves out.
+    name = fingerprint([provenance, sorted(writer.prompter.stop_ids)])
+    outputs = run_in_shards(
+        writer.run,
+        [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
+        max_new_tokens=160,
+        folder=None if writer.points.in_use else cache_home() / "augmentation" / name,
+        description="Augmenting",
+    )["output"]
+    return [f"{reply_start} {output}".strip() for output in outputs]
+
+
+def _ask_function(writer: Callable[[str], str], prompts: list[str]) -> list[str]:
     replies = []
     with progress_bar(len(prompts), "Augmenting", "passage") as bar:
         for prompt in prompts:

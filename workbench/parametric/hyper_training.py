@@ -1,8 +1,9 @@
 """Train the hypernetwork to imitate a bank: LM loss + 0.01 KL to its outputs + 100 MSE to its factors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
+from workbench import workers
 from workbench.data.records import Passage
 from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.files import PathLike
@@ -32,7 +34,8 @@ from workbench.store.contents import (
     write_arrays,
     write_table,
 )
-from workbench.store.manifest import writing
+from workbench.store.folders import OpenFolder, writing
+from workbench.store.identity import check_same_inputs
 
 KL_WEIGHT = 0.01
 MSE_WEIGHT = 100.0
@@ -81,41 +84,67 @@ def train_hypernetwork(
             teachers[0].factors(), lm.width, 1.0 if merge == "average_factors" else None
         ).to(lm.device)
     result = Hypernetwork(lm, network, chosen, max_passage_tokens, merge)
-    settings = {
+    settings: dict[str, Any] = {
         "steps": steps,
         "warmup_steps": warmup_steps,
         "batch_size": batch_size,
         "learning_rate": learning_rate,
         "seed": seed,
     }
-    if out is None:
-        _fit(result, chosen, teachers, **settings)  # type: ignore[arg-type]
-        return result
-    identity = {
-        "settings": {**settings, "merge": merge, "max_passage_tokens": max_passage_tokens},
-        "model": lm.provenance(),
-        "bank": fingerprint(
-            [
-                [repr(passage), adapter.key]
-                for passage, adapter in zip(chosen, teachers, strict=True)
-            ]
-        ),
-    }
-    with writing(out, "hypernetwork", identity) as folder:
-        weights, history = folder.path / "weights.safetensors", folder.path / "history.parquet"
-        with suppress(DamagedFileError):
-            result.history = read_table(history)
-            network.load_state_dict(
-                {name: torch.tensor(array) for name, array in read_arrays(weights).items()}
-            )
-            return result
-        _fit(result, chosen, teachers, **settings)  # type: ignore[arg-type]
-        write_table(history, result.history)
-        write_arrays(
-            weights, {name: value.cpu().numpy() for name, value in network.state_dict().items()}
-        )
-        folder.update(complete=True)
+
+    def identity() -> dict[str, Any]:
+        return {
+            "settings": {**settings, "merge": merge, "max_passage_tokens": max_passage_tokens},
+            "model": lm.provenance(),
+            "bank": fingerprint(
+                [
+                    [repr(passage), adapter.key]
+                    for passage, adapter in zip(chosen, teachers, strict=True)
+                ]
+            ),
+        }
+
+    def fit() -> None:
+        _fit(result, chosen, teachers, **settings)
+
+    # In a launch the main process trains alone, and all end with its weights.
+    with workers.together():
+        if out is None:
+            check_same_inputs(identity)
+            workers.on_main(fit)
+        else:
+            with writing(out, "hypernetwork", identity()) as folder:
+                workers.on_main(lambda: _reopen_or_fit(folder, result, fit))
+        if workers.count() > 1:
+            _adopt(result, *workers.on_main(lambda: (_weights(result), result.history)))
     return result
+
+
+def _reopen_or_fit(folder: OpenFolder, result: Hypernetwork, fit: Callable[[], None]) -> None:
+    weights, history = folder.path / "weights.safetensors", folder.path / "history.parquet"
+    if folder.complete:
+        with suppress(DamagedFileError):
+            stored = read_arrays(weights)
+            if _shapes(stored) == _shapes(_weights(result)):
+                _adopt(result, stored, read_table(history))
+                return
+    fit()
+    write_table(history, result.history)
+    write_arrays(weights, _weights(result))
+    folder.update(complete=True)
+
+
+def _weights(result: Hypernetwork) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy() for name, value in result.network.state_dict().items()}
+
+
+def _shapes(weights: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in weights.items()}
+
+
+def _adopt(result: Hypernetwork, weights: dict[str, np.ndarray], history: pd.DataFrame) -> None:
+    result.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    result.history = history
 
 
 @torch.enable_grad()

@@ -1,15 +1,16 @@
 """Train a LoRA adapter for each passage, many at a time, into a resumable bank."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from workbench import workers
 from workbench.data.dataset import as_dataset
 from workbench.data.records import Example, Passage
 from workbench.errors import WorkbenchError, check_counts, preview
 from workbench.files import PathLike
+from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Base
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
@@ -20,8 +21,9 @@ from workbench.parametric.cohort import count_tokens, train_cohort
 from workbench.parametric.samples import schedule, training_rows
 from workbench.parametric.settings import BankSettings, bank_settings
 from workbench.progress import note, progress_bar
-from workbench.store.contents import DamagedFileError, read_notes
-from workbench.store.manifest import writing
+from workbench.store.contents import DamagedFileError, interpreting
+from workbench.store.folders import writing
+from workbench.store.identity import check_same_inputs
 
 
 def parameterize(
@@ -61,44 +63,55 @@ def train_bank(
     together: int = 16,
 ) -> Bank:
     passages, pair_note = checked_pairs(passages, questions)
-    scratch = None if out is not None else TemporaryDirectory(prefix="workbench-bank-")
     base, ids = Base(lm.name, lm.checkpoint_id()), [passage.id for passage in passages]
-    with writing(
-        scratch.name if scratch else out or ".",
-        "bank",
-        {"settings": asdict(settings), "model": lm.provenance()},
-    ) as folder:
-        stored = open_shards(_whole_shards(folder.path), base).passages
-        if changed := [
-            passage.id for passage in passages if stored.get(passage.id, passage) != passage
-        ]:
-            raise WorkbenchError(
-                f"{folder.path} holds adapters for {preview(changed)} that were trained on other text or augmentation. "
-                "Nothing was changed: choose another folder."
-            )
-        pending = sorted(
-            (passage for passage in passages if passage.id not in stored),
-            key=lambda passage: -len(passage.text),
-        )
-        plans = [_plan(lm, passage, settings) for passage in pending]
-        if pending:
-            cut = sum(any(item.evidence_cut for item in plan) for plan in plans)
-            note(
-                f"Training {len(pending):,} adapters on {count_tokens(plans):,} tokens; "
-                f"{cut} passages are cut. {pair_note}"
-            )
-        with progress_bar(count_tokens(plans), "Training adapters", "token") as bar:
-            for start in range(0, len(pending), together):
-                cohort = slice(start, start + together)
-                write_shard(
-                    folder.path, pending[cohort], *train_cohort(lm, plans[cohort], settings, bar)
+    identity = {"settings": asdict(settings), "model": lm.provenance()}
+    with workers.together():
+        check_same_inputs(lambda: {"passages": fingerprint(list(map(asdict, passages)))})
+        with writing(out, "bank", identity) as folder:
+            stored = workers.on_main(lambda: _stored_passages(folder.path, base))
+            if changed := [own.id for own in passages if stored.get(own.id, own) != own]:
+                raise WorkbenchError(
+                    f"{folder.path} holds adapters for {preview(changed)} that were trained on other text or "
+                    "augmentation. Nothing was changed: choose another folder."
                 )
-        whole = {*stored, *ids}
-        known = [key for key in folder.manifest.get("ids", []) if key in whole]
-        folder.update(
-            complete=True, base=asdict(base), ids=list(dict.fromkeys([*known, *ids, *stored]))
-        )
-    return open_shards(shard_paths(folder.path), base, order=ids, keep_alive=scratch)
+            if pending := [passage for passage in passages if passage.id not in stored]:
+                _train_into(folder.path, lm, pending, settings, together, pair_note)
+            whole = {*stored, *ids}
+            known = (
+                [key for key in folder.manifest["ids"] if key in whole] if folder.complete else []
+            )
+            folder.update(
+                complete=True, base=asdict(base), ids=list(dict.fromkeys([*known, *ids, *stored]))
+            )
+        return open_shards(shard_paths(folder.path), base, order=ids, keep_alive=folder)
+
+
+def _train_into(
+    folder: Path,
+    lm: LanguageModel,
+    passages: Sequence[Passage],
+    settings: BankSettings,
+    together: int,
+    pair_note: str,
+) -> None:
+    pending = sorted(passages, key=lambda passage: -len(passage.text))
+    plans = {passage.id: _plan(lm, passage, settings) for passage in pending}
+    cut = sum(any(item.evidence_cut for item in plan) for plan in plans.values())
+    note(
+        f"Training {len(pending):,} adapters on {count_tokens(plans.values()):,} tokens; "
+        f"{cut} passages are cut. {pair_note}"
+    )
+
+    def train(own: Sequence[Passage]) -> Iterator[None]:
+        tokens = count_tokens(plans[passage.id] for passage in own)
+        with progress_bar(tokens, "Training adapters", "token") as bar:
+            for start in range(0, len(own), together):
+                cohort = own[start : start + together]
+                trained = train_cohort(lm, [plans[passage.id] for passage in cohort], settings, bar)
+                write_shard(folder, cohort, *trained)
+                yield
+
+    list(workers.share(pending, train))
 
 
 def _passages_and_questions(data: Iterable[Any]) -> tuple[list[Passage], list[str]]:
@@ -121,15 +134,16 @@ def _passages_and_questions(data: Iterable[Any]) -> tuple[list[Passage], list[st
     return list(by_id.values()), questions
 
 
-def _whole_shards(folder: Path) -> list[Path]:
+def _stored_passages(folder: Path, base: Base) -> dict[str, Passage]:
+    stored: dict[str, Passage] = {}
     for path in shard_paths(folder):
         try:
-            read_notes(path)
+            with interpreting(path):
+                stored |= open_shards([path], base).passages
         except DamagedFileError:
-            path.replace(
-                path.with_suffix(".damaged")
-            )  # Its passages are trained again when asked for.
-    return shard_paths(folder)
+            # Its passages are trained again when asked for.
+            path.replace(path.with_suffix(".damaged"))
+    return stored
 
 
 def _plan(lm: LanguageModel, passage: Passage, settings: BankSettings) -> list[Encoded]:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from workbench.display import card_html, format_bytes
 from workbench.errors import UnknownKeyError, unknown_name
 from workbench.files import PathLike
-from workbench.store.contents import DamagedFileError, open_arrays, read_table
+from workbench.store.contents import DamagedFileError, interpreting, open_arrays, read_table
 from workbench.store.manifest import read_manifest
 
 LABELS = "labels.parquet"
@@ -24,12 +24,17 @@ def shard_path(folder: Path, first_row: int) -> Path:
     return folder / "shards" / f"{first_row:09d}.safetensors"
 
 
-def whole_shards(folder: Path) -> dict[Path, np.ndarray]:
-    """The rows of each shard that can be read."""
+def whole_shards(folder: Path, widths: Mapping[str, int]) -> dict[Path, np.ndarray]:
+    """The rows of each shard that can be read, and has a value of every site for each of them."""
     shards = {}
     for path in sorted(folder.glob("shards/*.safetensors")):
-        with suppress(DamagedFileError), open_arrays(path) as shard:
-            shards[path] = shard.get_tensor(ROWS)
+        with suppress(DamagedFileError), interpreting(path), open_arrays(path) as shard:
+            rows = shard.get_tensor(ROWS)
+            if (rows.ndim, rows.dtype.kind) == (1, "i") and all(
+                shard.get_slice(site).get_shape() == [len(rows), width]
+                for site, width in widths.items()
+            ):
+                shards[path] = rows
     return shards
 
 
@@ -49,8 +54,8 @@ class Cache(Mapping[str, np.ndarray]):
             **manifest["identity"],
             "libraries": manifest["libraries"],
         }
-        self.labels: pd.DataFrame = read_table(path / LABELS).set_index("id")
-        self._shards = whole_shards(path)
+        self.labels: pd.DataFrame = read_table(path / LABELS, ["id", "group"]).set_index("id")
+        self._shards = whole_shards(path, self.widths)
         stored = np.sort(np.concatenate([np.zeros(0, dtype=int), *self._shards.values()]))
         if not np.array_equal(stored, np.arange(len(self.labels))):
             damaged = [

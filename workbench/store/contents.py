@@ -1,7 +1,7 @@
 """Arrays as safetensors and tables as Parquet, written atomically and never unpickled."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,13 @@ from workbench.files import atomic_path, write_bytes
 
 
 class DamagedFileError(WorkbenchError):
-    """A stored file is missing or cut short. Resumable jobs catch this and redo that file."""
+    """A stored file is missing, cut short or malformed. Resumable jobs catch this and redo that file."""
+
+
+def _damaged(path: Path, cause: str) -> DamagedFileError:
+    return DamagedFileError(
+        f"{path} is missing or damaged ({cause}). Restore it, or repeat the call that made it."
+    )
 
 
 @contextmanager
@@ -25,9 +31,19 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError, pa.ArrowException) as error:
-        raise DamagedFileError(
-            f"{path} is missing or damaged ({first_line(error)}). Restore it, or repeat the call that made it."
-        ) from error
+        raise _damaged(path, first_line(error)) from error
+
+
+@contextmanager
+def interpreting(path: Path) -> Iterator[None]:
+    """Around code that builds objects from what is stored at `path`, which may hold anything."""
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        lacking = "an entry is missing: " * isinstance(error, KeyError)
+        raise _damaged(path, lacking + first_line(error)) from error
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Any = None) -> None:
@@ -43,12 +59,12 @@ def open_arrays(path: Path) -> Iterator[Any]:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with open_arrays(path) as stored:
+    with interpreting(path), open_arrays(path) as stored:
         return {name: stored.get_tensor(name) for name in stored.offset_keys()}
 
 
 def read_notes(path: Path) -> Any:
-    with open_arrays(path) as stored:
+    with interpreting(path), open_arrays(path) as stored:
         return json.loads(stored.metadata()["notes"])
 
 
@@ -57,6 +73,10 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
         table.to_parquet(scratch, index=False)
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    with _reading(path):
-        return pd.read_parquet(path)
+def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+    """`columns` are those that it must have."""
+    with interpreting(path), _reading(path), path.open("rb") as stored:
+        table = pd.read_parquet(stored)
+    if lacking := [name for name in columns if name not in table]:
+        raise _damaged(path, f"it has no column {lacking[0]!r}")
+    return table

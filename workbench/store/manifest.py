@@ -1,23 +1,45 @@
-"""A stored folder's manifest: its format, and what produced its contents."""
+"""A stored folder's manifest: its format, and what produced its contents.
+
+A folder may come from anyone, so nothing in it is used before it has been checked here.
+"""
 
 import json
 import math
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import os
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from workbench.errors import WorkbenchError, WorkbenchWarning, first_line, preview
-from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
+from workbench.errors import WorkbenchError, first_line
+from workbench.files import PathLike
 
 MANIFEST = "manifest.json"
+LOCK = ".lock"
 FORMAT_PREFIX = "injection-workbench/"
 FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1, "bank": 1, "hypernetwork": 1, "parametric": 1}
-_LOCK = ".lock"
+# A bank lists its ids: this is room for some four million.
+_MOST_BYTES = 128 * 2**20
+_MOST_LEVELS = 32
+# What a manifest must hold. [x] is a list of x, and {str: x} has x under any name.
+_ALWAYS = {"complete": bool, "identity": dict, "libraries": {str: str}}
+_WHEN_COMPLETE: dict[str, dict[str, Any]] = {
+    "run": {
+        "identity": {"settings": {"method": str}, "model": {"dtype": str}, "text_encoder": str},
+        "model": {"name": str, "checkpoint": str, "prompt": str},
+        "data": {"name": str, "notes": [str]},
+    },
+    "cache": {"widths": {str: int}},
+    "bank": {"base": {"name": str, "checkpoint": str}, "ids": [str]},
+}
+_TYPE_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
 _LIBRARIES = (
     "injection-workbench",
     "torch",
@@ -56,22 +78,24 @@ def read_manifest(folder: PathLike, kind: str, *, finished: bool = True) -> dict
     if not path.is_file():
         problem = f"it has no {MANIFEST}" if Path(folder).exists() else "there is no such folder"
         raise WorkbenchError(f"{folder} is not a stored {kind}: {problem}.")
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-        found, number = manifest["format"].removeprefix(FORMAT_PREFIX), int(manifest["version"])
-        complete, _ = manifest["complete"], manifest["identity"].keys()
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise WorkbenchError(
-            f"{path} is damaged, or not the workbench's ({first_line(error)})."
-        ) from error
+    check_contained(Path(folder))
+    manifest = _parsed(path)
+    found, number = manifest["format"].removeprefix(FORMAT_PREFIX), manifest["version"]
     if found != kind:
-        raise WorkbenchError(f"{folder} holds a stored {found}, not a stored {kind}.")
+        shown = found if found in FORMAT_VERSIONS else f"{found!r:.60}"
+        raise WorkbenchError(f"{folder} holds a stored {shown}, not a stored {kind}.")
+    # Before the other entries, which a newer format is free to change.
     if number > FORMAT_VERSIONS[kind]:
         raise WorkbenchError(
             f"{folder} is in {kind} format {number}, and this release reads up to format "
             f"{FORMAT_VERSIONS[kind]}. Upgrade injection-workbench."
         )
-    if finished and not complete:
+    if number < 1:
+        raise _damaged(path, f"there is no format {number}")
+    _check_entries(path, manifest, _ALWAYS)
+    if manifest["complete"]:
+        _check_entries(path, manifest, _WHEN_COMPLETE.get(kind, {}))
+    elif finished:
         raise WorkbenchError(
             f"The {kind} in {folder} is unfinished. Repeat the call that began it to resume."
         )
@@ -80,98 +104,63 @@ def read_manifest(folder: PathLike, kind: str, *, finished: bool = True) -> dict
 
 def stored_kind(folder: Path) -> str | None:
     """What the folder says it holds, such as "run". `read_manifest` explains why if it does not say."""
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return str(
-            json.loads((folder / MANIFEST).read_bytes())["format"].removeprefix(FORMAT_PREFIX)
-        )
+    if (folder / MANIFEST).is_file():
+        check_contained(folder)
+        with suppress(WorkbenchError):
+            return str(_parsed(folder / MANIFEST)["format"].removeprefix(FORMAT_PREFIX))
     return None
 
 
-def differences(
-    stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = ""
-) -> list[str]:
-    """Each setting that differs, by its dotted name."""
-    found = []
-    for key in {**stored, **wanted}:
-        old, new = stored.get(key), wanted.get(key)
-        if isinstance(old, Mapping) and isinstance(new, Mapping):
-            found += differences(old, new, f"{prefix}{key}.")
-        elif old != new:
-            found.append(f"{prefix}{key} ({repr(old)[:60]} there, {repr(new)[:60]} now)")
-    return found
+def check_contained(folder: Path) -> None:
+    """Refuse a link that leads out of the folder, and a pipe or device, whose reading never ends."""
+    root = Path(os.path.realpath(folder))
+    for parent, folders, files in os.walk(folder):
+        # Hidden folders, such as .git, are neither read nor written.
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                raise WorkbenchError(
+                    f"{path} is a link that leads out of {folder}. Remove it, or, if you trust "
+                    "it, copy the folder with `cp -rL` and use the copy."
+                )
+            if any(special(path) for special in (Path.is_fifo, Path.is_char_device)):
+                raise WorkbenchError(f"{path} is not an ordinary file. Remove it.")
 
 
-class OpenFolder:
-    """A folder that this process alone is writing."""
-
-    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
-        self.path = path
-        self.manifest = manifest
-
-    @property
-    def complete(self) -> bool:
-        return bool(self.manifest["complete"])
-
-    def update(self, **entries: Any) -> None:
-        self.manifest.update(entries)
-        write_text(self.path / MANIFEST, to_json(self.manifest))
+def _damaged(path: Path, cause: str) -> WorkbenchError:
+    return WorkbenchError(
+        f"{path} is damaged, or not the workbench's ({cause}). Restore it from a copy."
+    )
 
 
-@contextmanager
-def writing(folder: PathLike, kind: str, identity: Mapping[str, Any]) -> Iterator[OpenFolder]:
-    """Claim a new or empty folder, or resume in one whose `identity` is exactly this one."""
-    path, identity = Path(folder).expanduser(), plain(identity)
-    _existing_manifest(path, kind, identity)  # Before the lock, so a refused folder gains no file.
-    lock = FileLock(path / _LOCK, blocking=False)
+def _parsed(path: Path) -> dict[str, Any]:
+    too_deep = f"it nests more than {_MOST_LEVELS} levels deep"
+    if path.stat().st_size > _MOST_BYTES:
+        raise _damaged(path, f"it is larger than {_MOST_BYTES // 2**20} MiB")
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise WorkbenchError(
-            f"Another process is writing to {path}. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise WorkbenchError(f"Could not write to {path}: {error.strerror}.") from error
-    try:
-        manifest = _existing_manifest(path, kind, identity)
-        opened = OpenFolder(path, manifest or {})
-        if manifest is None:
-            opened.update(
-                format=FORMAT_PREFIX + kind,
-                version=FORMAT_VERSIONS[kind],
-                complete=False,
-                identity=identity,
-                libraries=library_versions(),
-            )
-        elif (begun := manifest["libraries"].get(_LIBRARIES[0])) != library_versions().get(
-            _LIBRARIES[0]
-        ):
-            message = f"{path} was written by injection-workbench {begun}, and its results are reused as they are."
-            warnings.warn(message, WorkbenchWarning, stacklevel=3)
-        for leftover in path.rglob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
-        yield opened
-    finally:
-        lock.release()
-
-
-def _existing_manifest(path: Path, kind: str, identity: Mapping[str, Any]) -> dict[str, Any] | None:
-    advice = "Nothing was changed: choose another folder."
-    if path.is_file():
-        raise WorkbenchError(f"{path} is a file, not a folder. {advice}")
-    if not (path / MANIFEST).exists():
-        others = sorted(entry.name for entry in path.glob("*") if not entry.name.startswith("."))
-        if others:
-            raise WorkbenchError(
-                f"{path} already holds other files ({preview(others, 3)}). {advice}"
-            )
-        return None
-    try:
-        manifest = read_manifest(path, kind, finished=False)
-    except WorkbenchError as error:
-        raise WorkbenchError(f"{error} {advice}") from error
-    if changed := differences(manifest["identity"], identity):
-        raise WorkbenchError(
-            f"{path} holds another {kind}, which differs in {preview(changed, 4)}. {advice}"
-        )
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+    except RecursionError:
+        raise _damaged(path, too_deep) from None
+    except (OSError, ValueError) as error:
+        raise _damaged(path, first_line(error)) from error
+    level: list[Any] = [manifest]
+    for _ in range(_MOST_LEVELS):
+        inner = (own for own in level if isinstance(own, dict | list))
+        level = [item for own in inner for item in (own.values() if isinstance(own, dict) else own)]
+    if level:
+        raise _damaged(path, too_deep)
+    _check_entries(path, manifest, {"format": str, "version": int})
     return manifest
+
+
+def _check_entries(path: Path, value: Any, shape: Any, name: str = "") -> None:
+    wanted: Any = shape if isinstance(shape, type) else type(shape)
+    if type(value) is not wanted:
+        problem = "is missing" if value is None else f"is not {_TYPE_NAMES[wanted]}"
+        raise _damaged(path, f"{f'its entry {name[1:]!r:.80}' if name else 'it'} {problem}")
+    if isinstance(shape, list):
+        for item in value:
+            _check_entries(path, item, shape[0], f"{name}[]")
+    elif isinstance(shape, dict):
+        for key, inner in (dict.fromkeys(value, shape[str]) if str in shape else shape).items():
+            _check_entries(path, value.get(key), inner, f"{name}.{key}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from workbench import workers
 from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
@@ -74,7 +75,7 @@ def run_arms(
 ) -> TableResult:
     predictions = answerer.predict(examples, conditions)
     if judge is not None:
-        predictions["judged"] = judged(judge, predictions, examples)
+        predictions["judged"] = workers.on_main(lambda: judged(judge, predictions, examples))
     table = compared(
         predictions, {name: None if name == "vanilla" else "vanilla" for name in conditions}
     )

@@ -1,10 +1,11 @@
 """DyP-RAG's adapters for a whole bank, none from a hypernetwork that saw the passage's article."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from workbench import workers
 from workbench.analysis.adapters.answering import articles
 from workbench.analysis.adapters.similarity import adapter_similarity
 from workbench.lm.model import LanguageModel
@@ -60,7 +61,10 @@ def cross_fitted(
     cosines = [
         adapter_similarity(own, text_encoder=None).table["mean"][0] for own in banks if len(own) > 1
     ]
-    adapters = (adapter for own in banks for adapter in own.values())
+    made = [adapter for own in banks for adapter in own.values()]
+    # The same weights made them in every process, but another GPU's rounding changes a key.
+    keys = workers.on_main(lambda: [adapter.key for adapter in made])
+    adapters = (replace(adapter, key=key) for adapter, key in zip(made, keys, strict=True))
     return Dynamic(
         Bank(adapters, passages, merge_rule=merge),
         float(np.mean(cosines)) if cosines else None,

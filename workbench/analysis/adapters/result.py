@@ -15,8 +15,15 @@ from workbench.analysis.adapters.specificity import Specificity
 from workbench.analysis.table_result import TableResult
 from workbench.display import card_html, format_number
 from workbench.files import PathLike, write_new_text, write_text
-from workbench.store.contents import read_arrays, read_notes, read_table, write_arrays, write_table
-from workbench.store.manifest import OpenFolder, plain, read_manifest, to_json
+from workbench.store.contents import (
+    interpreting,
+    read_arrays,
+    read_notes,
+    read_table,
+    write_arrays,
+    write_table,
+)
+from workbench.store.manifest import plain, read_manifest, to_json
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -136,7 +143,7 @@ class ParametricAudit:
         )
 
 
-def store_parametric(audit: ParametricAudit, folder: OpenFolder) -> None:
+def store_parametric(audit: ParametricAudit, folder: Path) -> None:
     results, similarity, pks = (
         {"arms": audit.arms, "specificity": audit.specificity, **audit.stress},
         audit.similarity,
@@ -151,7 +158,7 @@ def store_parametric(audit: ParametricAudit, folder: OpenFolder) -> None:
     for name, result in results.items():
         tables |= {name: result.table, f"{name}_predictions": result.predictions}
     for name, table in tables.items():
-        write_table(folder.path / f"{name}.parquet", table)
+        write_table(folder / f"{name}.parquet", table)
     arrays = {"similarity": similarity.matrix, "common_share": similarity.common_share}
     arrays |= {
         "pks": np.concatenate(pks.by_token),
@@ -170,14 +177,20 @@ def store_parametric(audit: ParametricAudit, folder: OpenFolder) -> None:
         },
         "setup": audit.setup,
     }
-    write_arrays(folder.path / _ARRAYS, arrays, notes)
-    write_text(folder.path / "summary.json", to_json(audit.summary()))
-    folder.update(complete=True)
+    write_arrays(folder / _ARRAYS, arrays, notes)
+    write_text(folder / "summary.json", to_json(audit.summary()))
 
 
 def load_parametric(path: PathLike) -> ParametricAudit:
     folder = Path(path).expanduser()
     read_manifest(folder, "parametric")
+    with interpreting(folder):
+        audit = _read(folder)
+        audit.summary()  # A table or note of the wrong form fails here, and not in later use.
+    return audit
+
+
+def _read(folder: Path) -> ParametricAudit:
     arrays, notes = read_arrays(folder / _ARRAYS), read_notes(folder / _ARRAYS)
 
     def table(name: str) -> pd.DataFrame:

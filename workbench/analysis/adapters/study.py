@@ -1,24 +1,25 @@
 """The whole parametric audit: train the adapters, then run every analysis, in one resumable folder."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from workbench import workers
 from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, with_passages
 from workbench.analysis.adapters.arms import Judge, arm_conditions, judged, latency, run_arms
-from workbench.analysis.adapters.dynamic import cross_fitted
+from workbench.analysis.adapters.dynamic import Dynamic, cross_fitted
 from workbench.analysis.adapters.findings import findings_table
 from workbench.analysis.adapters.pks import pks
 from workbench.analysis.adapters.result import ParametricAudit, load_parametric, store_parametric
 from workbench.analysis.adapters.similarity import adapter_similarity
 from workbench.analysis.adapters.specificity import run_specificity, unrelated_donors
 from workbench.analysis.adapters.stress import run_conflict, run_noise, run_transfer
+from workbench.analysis.audit_folder import finished_audit
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, as_embedder
@@ -34,8 +35,8 @@ from workbench.parametric.merging import MERGE_RULES
 from workbench.parametric.settings import BankSettings, bank_settings
 from workbench.parametric.training import train_bank
 from workbench.progress import note
-from workbench.store.contents import DamagedFileError
-from workbench.store.manifest import library_versions, writing
+from workbench.store.folders import writing
+from workbench.store.manifest import library_versions
 
 STRESS_TESTS = ("noise", "conflict", "transfer")
 
@@ -73,50 +74,35 @@ def audit_parametric(
         check_choice("stress test", name, STRESS_TESTS)
     if bank is not None and (settings or preset != "cpu"):
         raise WorkbenchError("Training settings do not apply when you give a bank.")
-    answerer, examples = Answerer(lm, max_new_tokens), with_passages(top_passages(data, top_k))
-    unrelated_donors(examples, np.random.default_rng(seed))  # Fails now, not after the training.
-    as_embedder(text_encoder)
-    if bank is not None:
-        lm.check_adapters(bank.of(examples.passages))
-    tasks = {name: top_passages(task, top_k) for name, task in (transfer or {}).items()}
-    study = _Study(
-        examples,
-        bank_settings(preset, seed, settings),
-        bank,
-        tests,
-        tasks,
-        hypernetwork_steps,
-        merge,
-        judge,
-        full_name(text_encoder),
-    )
-    options = {**study.options(), "max_new_tokens": max_new_tokens, "top_k": top_k}
-    identity = {
-        "options": options,
-        "model": lm.provenance(),
-        "data": [own.fingerprint for own in (examples, *tasks.values())],
-    }
-    with (
-        TemporaryDirectory(prefix="workbench-") as scratch,
-        writing(scratch if out is None else out, "parametric", identity) as folder,
-    ):
-        result = None
-        if folder.complete:
-            with suppress(DamagedFileError):
-                result = load_parametric(folder.path)
-        if result is not None and callable(judge):
-            # A function cannot be hashed, so it has to rule as it did before.
-            stored = result.arms.predictions
-            if stored is None or judged(judge, stored, examples) != list(stored["judged"]):
-                raise WorkbenchError(
-                    f"{out} holds another judge's rulings. Nothing was changed: choose another folder."
-                )
-        if result is None:
-            result = study.run(replace(answerer, folder=folder.path), folder.path, options)
-            store_parametric(result, folder)
-        if out is not None and not (folder.path / "report.html").exists():
-            result.report(folder.path / "report.html")
-    return result
+    with workers.together():
+        answerer, examples = Answerer(lm, max_new_tokens), with_passages(top_passages(data, top_k))
+        unrelated_donors(examples, np.random.default_rng(seed))  # Fails now, not after training.
+        as_embedder(text_encoder)
+        if bank is not None:
+            lm.check_adapters(bank.of(examples.passages))
+        tasks = {name: top_passages(task, top_k) for name, task in (transfer or {}).items()}
+        study = _Study(
+            examples,
+            bank_settings(preset, seed, settings),
+            bank,
+            tests,
+            tasks,
+            hypernetwork_steps,
+            merge,
+            judge,
+            full_name(text_encoder),
+        )
+        options = {**study.options(), "max_new_tokens": max_new_tokens, "top_k": top_k}
+        identity = {
+            "options": options,
+            "model": lm.provenance(),
+            "data": [own.fingerprint for own in (examples, *tasks.values())],
+        }
+        with writing(out, "parametric", identity) as folder:
+            run = partial(study.run, replace(answerer, folder=folder.path), folder.path, options)
+            if out is None:
+                return run()
+            return finished_audit(folder, load=study.reopen, compute=run, store=store_parametric)
 
 
 def top_passages(data: Iterable[Example], top_k: int) -> Dataset:
@@ -152,6 +138,19 @@ class _Study:
             "text_encoder": self.text_encoder,
         }
 
+    def reopen(self, folder: Path) -> ParametricAudit:
+        result = load_parametric(folder)
+        if callable(self.judge):
+            # A function cannot be hashed, so it has to rule as it did before.
+            stored = result.arms.predictions
+            if stored is None or judged(self.judge, stored, self.examples) != list(
+                stored["judged"]
+            ):
+                raise WorkbenchError(
+                    f"{folder} holds another judge's rulings. Nothing was changed: choose another folder."
+                )
+        return result
+
     def run(self, answerer: Answerer, folder: Path, options: dict[str, Any]) -> ParametricAudit:
         lm, examples, seed = answerer.lm, self.examples, self.settings.seed
         bank = self._bank(lm, examples.passages, folder)
@@ -165,39 +164,49 @@ class _Study:
         arms = run_arms(answerer, examples, conditions, bank, self.judge)
         specificity = run_specificity(answerer, examples, bank, seed)
         note("Measuring PKS and similarity, and running the stress tests.")
-        scores = pks(lm, conditions["p_rag"], groups=examples.groups)
+        scores = workers.on_main(lambda: pks(lm, conditions["p_rag"], groups=examples.groups))
         stress, skipped = self._stress(answerer, bank, folder)
         noise = stress["noise"].predictions if "noise" in stress else None
+        return workers.on_main(
+            lambda: ParametricAudit(
+                arms=arms,
+                specificity=specificity,
+                similarity=adapter_similarity(bank, text_encoder=self.text_encoder),
+                pks=scores,
+                stress=stress,
+                costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
+                findings=findings_table(arms.predictions, noise, scores, dynamic),
+                setup=self._setup(lm, bank, dynamic, skipped, options),
+            )
+        )
+
+    def _setup(
+        self,
+        lm: LanguageModel,
+        bank: Bank,
+        dynamic: Dynamic | None,
+        skipped: list[str],
+        options: dict[str, Any],
+    ) -> dict[str, Any]:
+        examples = self.examples
         questions = [example.question for example in examples]
         pairs = [checked_pairs(examples.passages, questions)[1]] if self.given is None else []
-        return ParametricAudit(
-            arms=arms,
-            specificity=specificity,
-            similarity=adapter_similarity(bank, text_encoder=self.text_encoder),
-            pks=scores,
-            stress=stress,
-            costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
-            findings=findings_table(arms.predictions, noise, scores, dynamic),
-            setup={
-                "model": lm.name,
-                "model_details": lm.details(),
-                "augmented": any(own.pairs or own.rewrites for own in bank.passages.values()),
-                "data_id": examples.fingerprint,
-                "data": examples.name,
-                "examples_id": examples.fingerprint,
-                "data_notes": [
-                    *examples.notes,
-                    *pairs,
-                    *skipped,
-                    *([dynamic.note] if dynamic else []),
-                ],
-                "examples": len(examples),
-                "groups": len(set(examples.groups)),
-                "passages": len(bank),
-                "options": options,
-                "libraries": library_versions(),
-            },
-        )
+        return {
+            "model": lm.name,
+            "model_details": lm.details(),
+            "augmented": any(own.pairs or own.rewrites for own in bank.passages.values()),
+            # `compare` lists data_id among the settings, and warns by examples_id. They are the
+            # same here because nothing is held out.
+            "data_id": examples.fingerprint,
+            "data": examples.name,
+            "examples_id": examples.fingerprint,
+            "data_notes": [*examples.notes, *pairs, *skipped, *([dynamic.note] if dynamic else [])],
+            "examples": len(examples),
+            "groups": len(set(examples.groups)),
+            "passages": len(bank),
+            "options": options,
+            "libraries": library_versions(),
+        }
 
     def _bank(self, lm: LanguageModel, passages: Iterable[Any], folder: Path) -> Bank:
         passages = list({passage.id: passage for passage in passages}.values())
@@ -218,9 +227,17 @@ class _Study:
     def _stress(
         self, answerer: Answerer, bank: Bank, folder: Path
     ) -> tuple[dict[str, TableResult], list[str]]:
-        results, skipped = {}, []
-        if "noise" in self.tests:
-            results["noise"] = run_noise(answerer, self.examples, bank, self.settings.seed)
+        """The tests that ran, by name, and a note for each that could not."""
+        skipped: list[str] = []
+        tests = {
+            "noise": lambda: run_noise(answerer, self.examples, bank, self.settings.seed),
+            "conflict": lambda: self._conflict(answerer, folder, skipped),
+            "transfer": lambda: self._transfer(answerer, bank, skipped),
+        }
+        results = {name: test() for name, test in tests.items() if name in self.tests}
+        return {name: result for name, result in results.items() if result is not None}, skipped
+
+    def _conflict(self, answerer: Answerer, folder: Path, skipped: list[str]) -> TableResult | None:
         contradicted = self.examples.filter(lambda example: example.counterfactual is not None)
         edited = [
             passage
@@ -228,17 +245,18 @@ class _Study:
             if example.counterfactual
             for passage in example.counterfactual.passages
         ]
-        if "conflict" in self.tests and edited:
-            if self.given is None or all(passage.id in self.given for passage in edited):
-                results["conflict"] = run_conflict(
-                    answerer, contradicted, self._bank(answerer.lm, edited, folder)
-                )
-            else:
-                skipped.append(
-                    "The conflict test was skipped, as the bank lacks the counterfactual passages."
-                )
+        if not edited:
+            return None
+        if self.given is not None and any(passage.id not in self.given for passage in edited):
+            skipped.append(
+                "The conflict test was skipped, as the bank lacks the counterfactual passages."
+            )
+            return None
+        return run_conflict(answerer, contradicted, self._bank(answerer.lm, edited, folder))
+
+    def _transfer(self, answerer: Answerer, bank: Bank, skipped: list[str]) -> TableResult | None:
         covered = {}
-        for name, task in self.tasks.items() if "transfer" in self.tests else ():
+        for name, task in self.tasks.items():
             usable = task.filter(
                 lambda example: (
                     bool(example.passages) and all(own.id in bank for own in example.passages)
@@ -252,9 +270,7 @@ class _Study:
                 skipped.append(
                     f"Transfer to {name} was skipped: only {len(usable)} of its examples are about the bank's passages."
                 )
-        if covered:
-            results["transfer"] = run_transfer(answerer, covered, bank)
-        return results, skipped
+        return run_transfer(answerer, covered, bank) if covered else None
 
 
 def _costs(bank: Bank, network_bytes: int, seconds: Mapping[str, float]) -> pd.DataFrame:

@@ -3,14 +3,16 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
+from workbench import workers
+from workbench.analysis.audit_folder import finished_audit
 from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
-from workbench.analysis.geometry import COLLAPSE_THRESHOLD, staged_geometry
+from workbench.analysis.geometry import COLLAPSE_THRESHOLD, Geometry, staged_geometry
 from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import token_gap
@@ -33,8 +35,9 @@ from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled
 from workbench.graph.model import GraphModel
-from workbench.store.contents import DamagedFileError
-from workbench.store.manifest import OpenFolder, library_versions, writing
+from workbench.store.folders import OpenFolder, writing
+from workbench.store.identity import check_same_inputs
+from workbench.store.manifest import library_versions
 from workbench.text import words
 
 _ENOUGH_EXAMPLES = 100
@@ -71,46 +74,54 @@ def audit(
         max_new_tokens=max_new_tokens,
         seed=seed,
     )
-    plan = plan_audit(
-        Subject(model, held_out(model, data, limit=limit, seed=seed), seed), options, constant
-    )
-    if out is None:
-        result = _carry_out(plan, None)
-    else:
-        identity = {
-            "options": options.to_dict(),
-            "run": model.provenance(),
-            "examples": plan.subject.examples.fingerprint,
-            "rows": fingerprint(
-                {name: [row.key() for row in rows] for name, rows in plan.rows.items()}
-            ),
-        }
-        with writing(out, "audit", identity) as folder:
-            result = audit_into(folder, plan)
+    with workers.together():
+        subject = Subject(model, held_out(model, data, limit=limit, seed=seed), seed)
+        plan = plan_audit(subject, options, constant)
+        if out is None:
+            check_same_inputs(lambda: _identity(plan))
+            result = _carry_out(plan, None)
+        else:
+            with writing(out, "audit", _identity(plan)) as folder:
+                result = audit_into(folder, plan)
     for message in result.warnings:
         warnings.warn(message, WorkbenchWarning, stacklevel=2)
     return result
 
 
 def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
-    result = None
-    if folder.complete:
-        with suppress(DamagedFileError):
-            result = load_token_audit(folder.path)
-    if result is None:
-        result = _carry_out(plan, folder.path)
-        store_audit(result, folder)
-    if not (folder.path / "report.html").exists():
-        result.report(folder.path / "report.html")
-    return result
+    return finished_audit(
+        folder,
+        load=load_token_audit,
+        compute=lambda: _carry_out(plan, folder.path),
+        store=store_audit,
+    )
+
+
+def _identity(plan: Plan) -> dict[str, Any]:
+    def rows() -> str:
+        return fingerprint({name: [row.key() for row in own] for name, own in plan.rows.items()})
+
+    return {
+        "options": plan.options.to_dict(),
+        "run": plan.subject.model.provenance(),
+        "examples": plan.subject.examples.fingerprint,
+        # The others' can differ by rounding, and are compared when they are run.
+        "rows": workers.on_main(rows),
+    }
 
 
 def _carry_out(plan: Plan, folder: Path | None) -> Audit:
-    subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
-    geometry = staged_geometry(model, examples)
+    """The answering is shared. The rest is done once, so that all processes get the same numbers."""
+    model = plan.subject.model
+    geometry = workers.on_main(lambda: staged_geometry(model, plan.subject.examples))
     outcomes = run_conditions(
         model.run, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
     )
+    return workers.on_main(lambda: _analysed(plan, geometry, outcomes))
+
+
+def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
+    subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
     unasked = outcomes["condition"] == EMPTY_QUESTION
     predictions = with_scores(
         pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]),

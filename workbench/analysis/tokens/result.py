@@ -14,8 +14,15 @@ from workbench.data.dataset import Dataset
 from workbench.data.stored import examples_from_table, examples_to_table
 from workbench.display import card_html, format_number
 from workbench.files import PathLike, write_new_text, write_text
-from workbench.store.contents import read_arrays, read_notes, read_table, write_arrays, write_table
-from workbench.store.manifest import OpenFolder, plain, read_manifest, to_json
+from workbench.store.contents import (
+    interpreting,
+    read_arrays,
+    read_notes,
+    read_table,
+    write_arrays,
+    write_table,
+)
+from workbench.store.manifest import plain, read_manifest, to_json
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -110,12 +117,12 @@ class Audit:
         )
 
 
-def store_audit(audit: Audit, folder: OpenFolder) -> None:
+def store_audit(audit: Audit, folder: Path) -> None:
     tables = {name: getattr(audit, name) for name in _TABLES}
     tables |= {name: getattr(audit, name).reset_index() for name in _INDEXED_TABLES}
     tables |= {"probes": audit.decoding.table, "examples": examples_to_table(audit.examples)}
     for name, table in tables.items():
-        write_table(folder.path / f"{name}.parquet", table)
+        write_table(folder / f"{name}.parquet", table)
     notes = {
         "geometry": audit.geometry.to_dict(),
         "verdict": asdict(audit.verdict),
@@ -123,14 +130,20 @@ def store_audit(audit: Audit, folder: OpenFolder) -> None:
         "setup": audit.setup,
     }
     arrays = {"tokens": audit.geometry.vectors, **audit.geometry.stage_vectors}
-    write_arrays(folder.path / "tokens.safetensors", arrays, notes)
-    write_text(folder.path / "summary.json", to_json(audit.summary()))
-    folder.update(complete=True)
+    write_arrays(folder / "tokens.safetensors", arrays, notes)
+    write_text(folder / "summary.json", to_json(audit.summary()))
 
 
 def load_token_audit(path: PathLike) -> Audit:
     folder = Path(path).expanduser()
     read_manifest(folder, "audit")
+    with interpreting(folder):
+        audit = _read(folder)
+        audit.summary()  # A table or note of the wrong form fails here, and not in later use.
+    return audit
+
+
+def _read(folder: Path) -> Audit:
     notes = read_notes(folder / "tokens.safetensors")
     arrays, setup = read_arrays(folder / "tokens.safetensors"), notes["setup"]
     examples = examples_from_table(read_table(folder / "examples.parquet"))

@@ -9,7 +9,7 @@ from workbench.files import PathLike
 from workbench.graph.model import GraphModel
 from workbench.graph.runs import fit
 from workbench.progress import note
-from workbench.store.manifest import writing
+from workbench.store.folders import writing
 
 
 def train_and_audit(

@@ -1,0 +1,77 @@
+"""Run many rows in shards: each distinct row once, shared among processes, and resumably."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from workbench import workers
+from workbench.fingerprint import fingerprint
+from workbench.lm.rows import Row
+from workbench.lm.runner import COLUMNS
+from workbench.lm.same_rows import same_rows
+from workbench.progress import progress_bar
+from workbench.store.contents import DamagedFileError, read_table, write_table
+
+ROWS_PER_SHARD = 256
+
+
+def run_in_shards(
+    run: Callable[..., pd.DataFrame],
+    rows: Sequence[Row],
+    *,
+    max_new_tokens: int,
+    folder: Path | None,
+    description: str,
+) -> pd.DataFrame:
+    """A line for each row, in order, with the columns of `lm.run` but for the id.
+
+    With a folder, finished shards are kept there. The caller vouches that they are this model's.
+    """
+    rows = same_rows(rows)
+    # The main process's, as a row's edits have other keys in each.
+    keys = workers.on_main(
+        lambda: [fingerprint([row.id, row.key(), max_new_tokens]) for row in rows]
+    )
+    shards = workers.on_main(lambda: _read_shards(folder) if folder else [])
+    done = {key for shard in shards for key in shard["key"]}
+    distinct = dict(zip(keys, rows, strict=True))
+    # Similar lengths share a shard, so that its batches need little padding.
+    pending = sorted(
+        (key for key in distinct if key not in done),
+        key=lambda key: -len(distinct[key].evidence + distinct[key].question),
+    )
+
+    def answer(own: Sequence[str]) -> Iterator[pd.DataFrame]:
+        for start in range(0, len(own), ROWS_PER_SHARD):
+            part = own[start : start + ROWS_PER_SHARD]
+            outcomes = run([distinct[key] for key in part], max_new_tokens=max_new_tokens)
+            shard = outcomes.drop(columns="id").assign(key=part)
+            if folder:
+                write_table(_shard_path(folder, shard), shard)
+            yield shard
+
+    with progress_bar(
+        len(distinct), description, "row", initial=len(distinct) - len(pending)
+    ) as bar:
+        for shard in workers.share(pending, answer):
+            shards.append(shard)
+            # Another machine may have a cache folder of its own, and only this one's is read.
+            if folder and workers.rank() == 0 and not _shard_path(folder, shard).exists():
+                write_table(_shard_path(folder, shard), shard)
+            bar.update(len(shard))
+    table = pd.concat(shards).drop_duplicates("key").set_index("key")
+    return table.loc[keys].reset_index(drop=True)
+
+
+def _shard_path(folder: Path, shard: pd.DataFrame) -> Path:
+    return folder / "outcomes" / f"{fingerprint(list(shard['key']))}.parquet"
+
+
+def _read_shards(folder: Path) -> list[pd.DataFrame]:
+    shards = []
+    for path in sorted(folder.glob("outcomes/*.parquet")):
+        with suppress(DamagedFileError):  # Its rows are simply run again.
+            shards.append(read_table(path, [*COLUMNS, "key"]))
+    return shards

@@ -1,0 +1,162 @@
+"""Claim a folder to write in, or resume in it, for one process or for all of a launch."""
+
+import os
+import shutil
+import tempfile
+import uuid
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from workbench import workers
+from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
+from workbench.store.identity import check_same_inputs, differences
+from workbench.store.manifest import (
+    FORMAT_PREFIX,
+    FORMAT_VERSIONS,
+    LOCK,
+    MANIFEST,
+    check_contained,
+    library_versions,
+    plain,
+    read_manifest,
+    to_json,
+)
+
+_PACKAGE = "injection-workbench"
+
+
+class OpenFolder:
+    """A folder that this process, or this launch, alone is writing.
+
+    A temporary one lasts as long as this object does.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest: dict[str, Any] = {}
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.manifest["complete"])
+
+    def update(self, **entries: Any) -> None:
+        self.manifest.update(entries)
+        if workers.rank() == 0:
+            write_text(self.path / MANIFEST, to_json(self.manifest))
+
+
+@contextmanager
+def writing(out: PathLike | None, kind: str, identity: Mapping[str, Any]) -> Iterator[OpenFolder]:
+    """Claim a new, empty or (for None) temporary folder, or resume in one of exactly this `identity`.
+
+    In a launch the main process holds the lock, until all have left the block.
+    """
+    with ExitStack() as held, workers.together():
+        check_same_inputs(lambda: {"kind": kind, "out": out is not None, **identity})
+        folder = OpenFolder(Path(out or ".").expanduser())
+        if out is None:
+            folder.path = workers.on_main(lambda: _temporary(folder, kind))
+        folder.manifest = workers.on_main(lambda: _claim(folder.path, kind, plain(identity), held))
+        _check_shared(folder.path)
+        if (begun := folder.manifest["libraries"].get(_PACKAGE)) != library_versions().get(
+            _PACKAGE
+        ):
+            message = f"{folder.path} was written by {_PACKAGE} {begun}, and its results are reused as they are."
+            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+        yield folder
+        if out is None:
+            _part_ways(folder, kind)
+
+
+def _temporary(owner: OpenFolder, kind: str, within: Path | None = None) -> Path:
+    path = tempfile.mkdtemp(prefix=f"workbench-{kind}-", dir=within)
+    weakref.finalize(owner, shutil.rmtree, path, ignore_errors=True)
+    return Path(path)
+
+
+def _part_ways(folder: OpenFolder, kind: str) -> None:
+    """Give each process its own links to the files, as the main one may drop its result first."""
+    workers.gather(None)  # Everything is written.
+    if workers.rank() > 0:
+        own = _temporary(folder, kind, folder.path.parent)
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(folder.path, own, ignore=hidden, copy_function=os.link, dirs_exist_ok=True)
+        folder.path = own
+
+
+def _check_shared(path: Path) -> None:
+    """The same name can be different folders: on two machines, or from two working directories."""
+    if workers.count() == 1:
+        return
+
+    def leave_mark() -> str:
+        name = f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        write_text(path / name, "")
+        return name
+
+    mark = path / workers.on_main(leave_mark)
+    seen = workers.gather((mark.exists(), str(path.absolute())))
+    workers.on_main(mark.unlink)
+    for rank, (found, theirs) in enumerate(seen):
+        if not found:
+            raise WorkbenchError(
+                f"{theirs} in process {rank} is not the folder {seen[0][1]} of process 0. Give all "
+                "processes the same out=, on a file system that they share."
+            )
+
+
+def _claim(path: Path, kind: str, identity: Mapping[str, Any], held: ExitStack) -> dict[str, Any]:
+    _existing_manifest(path, kind, identity)  # Before the lock, so a refused folder gains no file.
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        held.enter_context(FileLock(path / LOCK, blocking=False))
+    except Timeout:
+        raise WorkbenchError(
+            f"Another process is writing to {path}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise WorkbenchError(f"Could not write to {path}: {error.strerror}.") from error
+    manifest = _existing_manifest(path, kind, identity)
+    if manifest is None:
+        manifest = {
+            "format": FORMAT_PREFIX + kind,
+            "version": FORMAT_VERSIONS[kind],
+            "complete": False,
+            "identity": identity,
+            "libraries": library_versions(),
+        }
+        write_text(path / MANIFEST, to_json(manifest))
+    for leftover in path.rglob(f".*{PARTIAL_SUFFIX}"):
+        if not leftover.is_dir():
+            leftover.unlink()
+    return manifest
+
+
+def _existing_manifest(path: Path, kind: str, identity: Mapping[str, Any]) -> dict[str, Any] | None:
+    advice = "Nothing was changed: choose another folder."
+    if path.is_file():
+        raise WorkbenchError(f"{path} is a file, not a folder. {advice}")
+    if not (path / MANIFEST).exists():
+        others = sorted(entry.name for entry in path.glob("*") if not entry.name.startswith("."))
+        if others:
+            raise WorkbenchError(
+                f"{path} already holds other files ({preview(others, 3)}). {advice}"
+            )
+        check_contained(path)
+        return None
+    try:
+        manifest = read_manifest(path, kind, finished=False)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{error} {advice}") from error
+    if changed := differences(manifest["identity"], identity):
+        raise WorkbenchError(
+            f"{path} holds another {kind}, which differs in {preview(changed, 4)}. {advice}"
+        )
+    return manifest

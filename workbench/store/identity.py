@@ -1,0 +1,53 @@
+"""Whether two calls ask for the same work: one and a stored one, or those of a launch's processes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from workbench import workers
+from workbench.errors import WorkbenchError, preview
+from workbench.store.manifest import plain
+
+# Random by design, so that work under a user's function never matches stored work.
+_NEVER_EQUAL = ("hooks", "answer_function")
+
+
+def differences(
+    stored: Mapping[str, Any],
+    wanted: Mapping[str, Any],
+    places: tuple[str, str] = ("there", "now"),
+    prefix: str = "",
+) -> list[str]:
+    """Each setting that differs, by its dotted name."""
+    found = []
+    for key in {**stored, **wanted}:
+        old, new = stored.get(key), wanted.get(key)
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            found += differences(old, new, places, f"{prefix}{key}.")
+        elif old != new:
+            name = repr(f"{prefix}{key}")[1:-1]
+            found.append(f"{name:.100} ({old!r:.60} {places[0]}, {new!r:.60} {places[1]})")
+    return found
+
+
+def check_same_inputs(describe: Callable[[], Mapping[str, Any]]) -> None:
+    """Refuse to mix the work of processes that were asked for different things.
+
+    It takes a function, as hashing a model's weights would be wasted on a single process.
+    """
+    if workers.count() == 1:
+        return
+    first, *others = workers.gather(_comparable(plain(describe())))
+    for rank, theirs in enumerate(others, start=1):
+        if changed := differences(first, theirs, ("in process 0", f"in process {rank}")):
+            raise WorkbenchError(
+                f"The processes were called with different inputs: {preview(changed, 4)}. "
+                "Give each the same model, data, settings and seeds."
+            )
+
+
+def _comparable(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: bool(item) if key in _NEVER_EQUAL else _comparable(item) for key, item in value.items()
+    }
