@@ -1,0 +1,189 @@
+"""A stored folder may come from anyone, and hold anything."""
+
+import json
+import os
+import shutil
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import workbench as wb
+from workbench.store import manifest as manifests
+from workbench.store.contents import read_arrays, read_notes, write_arrays, write_table
+
+KINDS = list(manifests.FORMAT_VERSIONS)
+pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
+
+
+@pytest.fixture(scope="module")
+def makers(lm, chat_lm, model, train_tiny, demo, bank, text_encoder):
+    return {
+        "run": train_tiny,
+        "audit": partial(wb.audit, model, max_new_tokens=1),
+        "cache": partial(wb.capture, lm, ["a", "b c"], "blocks.0.hook_mlp_out"),
+        "bank": partial(wb.parameterize, chat_lm, demo.passages[:2], steps=1),
+        "hypernetwork": partial(
+            wb.adapters.train_hypernetwork, chat_lm, bank, steps=0, warmup_steps=1
+        ),
+        "parametric": partial(
+            wb.audit_parametric,
+            chat_lm,
+            demo,
+            bank=bank,
+            hypernetwork_steps=0,
+            stress=[],
+            max_new_tokens=1,
+            text_encoder=text_encoder,
+        ),
+    }
+
+
+@pytest.fixture(scope="module")
+def originals(makers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    for kind, make in makers.items():
+        make(out=folder / kind)
+    return folder
+
+
+@pytest.fixture
+def folder(kind, originals, tmp_path):
+    return shutil.copytree(originals / kind, tmp_path / kind)
+
+
+@pytest.fixture
+def resume(kind, folder, makers):
+    return partial(makers[kind], out=folder)
+
+
+@pytest.fixture
+def load(kind, folder, resume, lm):
+    loaders = {
+        "run": partial(wb.load_run, lm=lm),
+        "audit": wb.load_audit,
+        "cache": lambda path: dict(wb.load_cache(path)),
+        "bank": wb.load_adapters,
+        "hypernetwork": lambda _: resume(),
+        "parametric": wb.load_audit,
+    }
+    return partial(loaders[kind], folder)
+
+
+def refused(call, message):
+    with pytest.raises(wb.WorkbenchError, match=message) as caught:
+        call()
+    assert "\n" not in str(caught.value)
+
+
+def damaged_copies(value, levels):
+    """The value with each entry in turn left out, or replaced by one of another type."""
+    if isinstance(value, dict) and levels:
+        for key, item in value.items():
+            yield {other: own for other, own in value.items() if other != key}
+            for wrong in (None, [[]], "a\nb" if isinstance(item, int) else 7):
+                yield {**value, key: wrong}
+            yield from ({**value, key: own} for own in damaged_copies(item, levels - 1))
+
+
+def refusals(load, write, copies):
+    """An entry that nothing reads may be anything. Any other must give our own error, in one line."""
+    count = 0
+    for copy in copies:
+        write(copy)
+        try:
+            load()
+        except wb.WorkbenchError as error:
+            assert "\n" not in str(error)
+            count += 1
+    return count
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_newer_format_is_refused_by_name_whatever_it_holds(kind, folder, load, resume):
+    newer = {"format": f"injection-workbench/{kind}", "version": 2}
+    (folder / "manifest.json").write_text(json.dumps(newer))
+    for call in (load, resume):
+        refused(call, f"{kind} format 2, .* Upgrade")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_missing_and_mistyped_entries_of_a_manifest(kind, folder, load):
+    path = folder / "manifest.json"
+    whole = json.loads(path.read_text())
+
+    def write(content):
+        path.write_text(json.dumps(content))
+
+    assert refusals(load, write, damaged_copies(whole, 1)) == 4 * len(whole)
+    if kind in ("run", "cache", "bank"):  # The others read nothing deeper.
+        assert refusals(load, write, damaged_copies(whole, 3)) > 4 * len(whole)
+
+
+@pytest.mark.parametrize(
+    ("kind", "file"), [("audit", "tokens.safetensors"), ("parametric", "arrays.safetensors")]
+)
+def test_missing_and_mistyped_notes_of_an_audit(file, folder, load):
+    arrays, notes = read_arrays(folder / file), read_notes(folder / file)
+    write = partial(write_arrays, folder / file, arrays)
+    assert refusals(load, write, damaged_copies(notes, 1)) > 2 * len(notes)
+
+
+@pytest.mark.parametrize("kind", ["cache"])
+def test_an_absurd_manifest(folder, load):
+    path = folder / "manifest.json"
+    whole = json.loads(path.read_text())
+    for text, message in [
+        ("[" * 100_000, "levels deep"),
+        (json.dumps({**whole, "extra": json.loads("[" * 40 + "]" * 40)}), "levels deep"),
+        (json.dumps({**whole, "version": 0}), "no format 0"),
+        (json.dumps({**whole, "widths": dict.fromkeys(whole["widths"], 10**15)}), "damaged"),
+        (json.dumps({**whole, "widths": {"../../elsewhere": 32}}), "damaged"),
+    ]:
+        path.write_text(text)
+        refused(load, message)
+    os.truncate(path, 2**30)
+    refused(load, "larger than 128 MiB")
+
+
+@pytest.mark.parametrize("kind", ["run", "audit", "cache", "bank", "parametric"])
+def test_files_with_other_contents_are_refused_and_then_made_again(folder, load, resume):
+    for path in folder.rglob("*.parquet"):
+        write_table(path, pd.DataFrame({"other": [1]}))
+    if folder.name != "bank":  # It has no tables.
+        refused(load, "damaged")
+    for path in folder.rglob("*.safetensors"):
+        write_arrays(path, {"other": np.ones(2)}, notes={})
+    resume()
+    load()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_link_cannot_lead_out_of_the_folder(folder, load, resume, tmp_path):
+    outside = tmp_path / "outside"
+    for path in list(folder.rglob("*")):
+        path.rename(outside)
+        path.symlink_to(outside)
+        refused(load, "link that leads out")
+        path.unlink()
+        outside.rename(path)
+    (folder / "elsewhere").symlink_to(tmp_path)
+    refused(resume, "link that leads out")
+
+
+@pytest.mark.parametrize("kind", ["cache"])
+def test_links_to_and_within_the_folder_are_fine_and_a_pipe_is_not(folder, load, tmp_path):
+    (folder / "labels.parquet").rename(folder / "kept")
+    (folder / "labels.parquet").symlink_to("kept")
+    (tmp_path / "link").symlink_to(folder)
+    assert wb.load_cache(tmp_path / "link").ids == ["0", "1"]
+    os.mkfifo(folder / "pipe")
+    refused(load, "not an ordinary file")
+
+
+def test_a_new_folders_lock_cannot_be_a_link(makers, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/.lock").symlink_to(tmp_path / "target")
+    refused(partial(makers["cache"], out=tmp_path / "out"), "link that leads out")
+    assert not (tmp_path / "target").exists()
