@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from workbench.viz.effects import effects_figure, scores_figure
 from workbench.viz.style import (
-    GREY,
+    FILLS,
     PALETTE,
     SYMBOLS,
     add_estimates,
@@ -16,6 +16,7 @@ from workbench.viz.style import (
     literal,
     new_figure,
     panels,
+    series_marker,
 )
 
 ARM_NAMES = {
@@ -33,12 +34,12 @@ def _by_arm(table: pd.DataFrame) -> pd.DataFrame:
 
 def arms_figure(table: pd.DataFrame, title: str) -> go.Figure:
     arms = _by_arm(table)
-    scores = scores_figure(arms, "Score", "has_answer")
+    scores = scores_figure(arms, "Score", "has_answer").update_xaxes(title="score")
+    scores.update_traces(name="has_answer, 95% interval", showlegend=True)
     for series, name in enumerate(("token_f1", "exact_match"), start=1):
-        marker = {"symbol": f"{SYMBOLS[series]}-open", "color": PALETTE[series], "size": 7}
-        scores.add_scatter(
-            x=arms[name], y=np.arange(len(arms)) + 0.28, mode="markers", marker=marker, name=name
-        )
+        marker = {"symbol": f"{SYMBOLS[series]}-open", "color": PALETTE[series], "size": 6}
+        lines = np.arange(len(arms)) + (-0.27 if series == 1 else 0.27)
+        scores.add_scatter(x=arms[name], y=lines, mode="markers", marker=marker, name=name)
     return panels(
         [
             scores.update_layout(height=340),
@@ -60,7 +61,7 @@ def noise_figure(table: pd.DataFrame, title: str) -> go.Figure:
             error_y=error_bars(part["score"], part["low"], part["high"]),
             name=ARM_NAMES[str(arm)],
             mode="markers",
-            marker={"color": PALETTE[series], "symbol": SYMBOLS[series], "size": 8},
+            marker=series_marker(series, 8),
         )
     figure.add_trace(guide([-0.4, 3.4], [table["score"].iloc[0]] * 2, "vanilla"))
     figure.update_xaxes(
@@ -72,11 +73,7 @@ def noise_figure(table: pd.DataFrame, title: str) -> go.Figure:
 def conflict_figure(table: pd.DataFrame, title: str) -> go.Figure:
     arms = _by_arm(table)
     shares = forest("Which answer comes out", "share of questions", arms.index, zero_line=False)
-    for outcome, color in (
-        ("counterfactual", PALETTE[0]),
-        ("original", PALETTE[3]),
-        ("other", GREY),
-    ):
+    for outcome, color in zip(("counterfactual", "original", "other"), FILLS, strict=True):
         shares.add_bar(
             x=arms[outcome],
             y=list(range(len(arms))),
@@ -93,9 +90,8 @@ def conflict_figure(table: pd.DataFrame, title: str) -> go.Figure:
     add_estimates(
         ratio, range(len(arms)), arms["memorisation_ratio"], arms["low"], arms["high"], "", 0
     )
-    return panels([shares, ratio.update_xaxes(range=[-0.02, 1.02])], columns=2).update_layout(
-        barmode="stack"
-    )
+    shares.update_layout(barmode="stack")
+    return panels([shares, ratio.update_xaxes(range=[-0.02, 1.02])], columns=2)
 
 
 def transfer_figure(table: pd.DataFrame, title: str) -> go.Figure:

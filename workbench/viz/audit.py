@@ -18,7 +18,7 @@ from workbench.viz.collapse import (
 from workbench.viz.decoding import answers_figure, decoding_figure
 from workbench.viz.effects import by_reference, effects_figure
 from workbench.viz.report import Section, render_report
-from workbench.viz.style import panels
+from workbench.viz.style import panels, with_source
 
 
 def _threshold(audit: Audit) -> float:
@@ -44,7 +44,7 @@ def _overview(audit: Audit) -> go.Figure:
         token_map(audit.geometry, _hover(audit)),
         *(audit_figure(audit, name) for name in ("stages", "probes", "effects")),
     ]
-    return panels(figures, columns=2, spacing=0.2)
+    return panels(figures, columns=2, spacing=0.22)
 
 
 _FIGURES: dict[str, Callable[[Audit], go.Figure]] = {
@@ -64,7 +64,7 @@ def audit_figure(audit: Audit, name: str) -> go.Figure:
     check_choice("figure", name, _FIGURES)
     if name == "training" and audit.history.empty:
         raise WorkbenchError("This model was trained elsewhere, so there is no history to draw.")
-    return _FIGURES[name](audit)
+    return with_source(_FIGURES[name](audit), audit, figure=name, warnings=audit.warnings)
 
 
 def _changed_answers(audit: Audit, shown: int = 15) -> pd.DataFrame:

@@ -9,7 +9,17 @@ import plotly.graph_objects as go
 from probes import geometry as formulas
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD, Geometry
 from workbench.display import format_number
-from workbench.viz.style import BLUE, PALETTE, SYMBOLS, guide, literal, new_figure, panels
+from workbench.viz.style import (
+    BLUE,
+    DASHES,
+    PALETTE,
+    SYMBOLS,
+    guide,
+    literal,
+    new_figure,
+    panels,
+    with_source,
+)
 
 _MOST_POINTS = 5000
 # Identical vectors are at distance 0, which a log axis cannot show.
@@ -22,6 +32,10 @@ _STAGE_NAMES = {
     "projector_hidden": "hidden",
     "soft_token": "token",
 }
+
+
+def _cosine_text(cosine: float) -> str:
+    return "&gt;0.999999" if 0.9999995 <= cosine < 1 else format_number(cosine)
 
 
 def token_map(
@@ -54,8 +68,12 @@ def token_map(
         showlegend=False,
     )
     reach = 1.1 * (spread if zoom and spread else max(spread, 1))
-    figure.update_xaxes(range=[-reach, reach], constrain="domain")
-    return figure.update_yaxes(range=[-reach, reach], scaleanchor="x", constrain="domain")
+    axis = {"range": [-reach, reach], "constrain": "domain"}
+    if reach < 0.01:
+        # Such numbers are long, so only a few fit.
+        power = 10 ** np.floor(np.log10(reach))
+        axis["dtick"] = max(step * power for step in (1, 2, 5) if step <= max(reach / power, 1))
+    return figure.update_xaxes(axis).update_yaxes(axis, scaleanchor="x")
 
 
 def token_maps(geometry: Geometry, hover: Sequence[str] | None = None) -> go.Figure:
@@ -68,7 +86,7 @@ def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) 
     counts, edges = np.histogram(cosines, bins=100, range=(lowest, 1))
     shares = counts / max(len(cosines), 1)
     figure = new_figure(
-        f"Pairwise cosine: mean {format_number(geometry.cosine)}",
+        f"Pairwise cosine: mean {_cosine_text(geometry.cosine)}",
         "cosine between two tokens",
         "share of pairs",
     )
@@ -87,7 +105,7 @@ def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) 
 
 def stage_figure(stages: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
     names = [
-        f"{_STAGE_NAMES.get(stage, stage)}<br>{format_number(cosine)}"
+        f"{literal(_STAGE_NAMES.get(stage, stage))}<br>{_cosine_text(cosine)}"
         for stage, cosine in stages["cosine"].items()
     ]
     figure = new_figure(
@@ -102,17 +120,19 @@ def stage_figure(stages: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) ->
     )
     span = [-0.5, len(names) - 0.5]
     figure.add_trace(guide(span, [threshold] * 2, f"collapse threshold, {threshold}"))
-    figure.update_xaxes(
-        tickvals=list(range(len(names))), ticktext=names, tickangle=0, tickfont_size=10, range=span
-    )
+    figure.update_xaxes(tickvals=list(range(len(names))), ticktext=names, tickangle=0, range=span)
+    if len(names) > 4:
+        figure.update_xaxes(tickfont_size=9)
     return figure.update_yaxes(range=[min(0, stages["cosine"].min() - 0.05), 1.04])
 
 
 def geometry_figure(geometry: Geometry) -> go.Figure:
     figures = [token_map(geometry), token_map(geometry, zoom=True), cosine_histogram(geometry)]
     if geometry.stages is None:
-        return panels(figures, columns=3, spacing=0.09)
-    return panels([*figures, stage_figure(geometry.stages)], columns=2)
+        whole = panels(figures, columns=3, spacing=0.13)
+    else:
+        whole = panels([*figures, stage_figure(geometry.stages)], columns=2)
+    return with_source(whole, geometry, measures=geometry.to_dict())
 
 
 def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
@@ -124,7 +144,7 @@ def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
             y=history[f"{name}_loss"],
             name=name,
             mode="lines+markers",
-            line_color=PALETTE[series],
+            line={"color": PALETTE[series], "dash": DASHES[series]},
             marker_symbol=SYMBOLS[series],
         )
     kept = history[history["kept"]]
@@ -134,7 +154,7 @@ def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
     )
 
     collapse = new_figure(
-        "Collapse over training", "step", "1 - mean cosine (lower is more collapsed)"
+        "Collapse over training", "step", "1 \N{MINUS SIGN} mean cosine (lower is more collapsed)"
     )
     columns = [
         "cosine",
@@ -148,8 +168,16 @@ def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
             y=distance,
             name=name,
             mode="lines+markers",
-            line_color=PALETTE[series],
+            line={"color": PALETTE[series], "dash": DASHES[series]},
             marker_symbol=SYMBOLS[series],
         )
     collapse.add_trace(guide([steps.min(), steps.max()], [1 - threshold] * 2, "threshold"))
-    return panels([loss, collapse.update_yaxes(type="log", dtick=1)], columns=2)
+    distances = np.concatenate([trace.y for trace in collapse.data])
+    if np.nanmin(distances) <= _DISTANCE_FLOOR:
+        floor = [_DISTANCE_FLOOR] * 2
+        collapse.add_trace(guide([steps.min(), steps.max()], floor, "this or less", "dot"))
+    # A tick for each power of ten, unless that would leave the axis without any.
+    is_wide = np.nanmax(distances) > 100 * np.nanmin(distances)
+    collapse.update_yaxes(type="log", dtick=1 if is_wide else None)
+    whole = panels([loss, collapse], columns=2)
+    return with_source(whole, history, kind="training")

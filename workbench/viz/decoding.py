@@ -5,7 +5,10 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.analysis.tokens.findings import Decoding
-from workbench.viz.style import GREEN, PALETTE, add_estimates, forest
+from workbench.viz.style import FILLS, GREEN, add_estimates, forest, with_source
+
+# R² has no lower bound, and one bad fit would squeeze all other scores together.
+_LOWEST_SCORE = -0.5
 
 
 def decoding_figure(decoding: Decoding) -> go.Figure:
@@ -31,7 +34,17 @@ def decoding_figure(decoding: Decoding) -> go.Figure:
         figure.add_scatter(
             x=bags["bag_of_nodes"], y=bags.index, mode="markers", marker=square, name="bag of nodes"
         )
-    return figure.update_xaxes(range=[max(-0.5, min(0, table["low"].min())) - 0.03, 1.03])
+    if len(beyond := table[table["score"] < _LOWEST_SCORE]):
+        figure.add_scatter(
+            x=[_LOWEST_SCORE] * len(beyond),
+            y=beyond.index,
+            mode="markers",
+            marker={"symbol": "triangle-left", "size": 9, "color": "black"},
+            name="off the scale",
+            meta="guide",
+        )
+    figure.update_xaxes(range=[max(_LOWEST_SCORE, min(0, table["low"].min())) - 0.03, 1.03])
+    return with_source(figure, decoding, design=decoding.design, notes=[decoding.explanation])
 
 
 def answers_figure(frequencies: pd.DataFrame, shown: int = 10) -> go.Figure:
@@ -42,13 +55,13 @@ def answers_figure(frequencies: pd.DataFrame, shown: int = 10) -> go.Figure:
     figure = forest("Answers to an empty question", "share of examples", labels, zero_line=False)
     names = {"training": "training answers", "empty_question": "model, given only the token"}
     for series, (column, name) in enumerate(names.items()):
-        lines = np.arange(len(top)) + 0.4 * series - 0.2
+        lines = np.arange(len(top)) + 0.34 * series - 0.17
         figure.add_bar(
             x=top[column],
             y=lines,
-            width=0.38,
+            width=0.34,
             orientation="h",
             name=name,
-            marker_color=PALETTE[series],
+            marker_color=FILLS[series],
         )
-    return figure.update_yaxes(showgrid=False)
+    return figure.update_yaxes(showgrid=False, ticks="outside")

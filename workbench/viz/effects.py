@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.style import add_estimates, forest, panels
+from workbench.viz.style import add_estimates, forest, literal, panels
 
 
 def effects_figure(
@@ -22,7 +22,9 @@ def effects_figure(
     first = 0
     for series, (name, table) in enumerate(tables.items()):
         value, low, high = (unit * table[column + end] for end in ("", "_low", "_high"))
-        add_estimates(figure, first + np.arange(len(table)), value, low, high, name, series)
+        add_estimates(
+            figure, first + np.arange(len(table)), value, low, high, literal(name), series
+        )
         first += len(table)
     return figure
 

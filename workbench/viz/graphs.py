@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.style import GREY, literal, new_figure
+from workbench.viz.style import literal, new_figure
 
 _MOST_LABELLED_EDGES = 25
 
@@ -38,11 +38,15 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
         x=middles[:, 0],
         y=middles[:, 1],
         text=[literal(relation, 24) for _, relation, _ in edges],
-        mode="text" if len(edges) <= _MOST_LABELLED_EDGES else "none",
-        textfont={"color": GREY, "size": 10},
+        mode="none",
         hoverinfo="text",
         showlegend=False,
     )
+    if len(edges) <= _MOST_LABELLED_EDGES:
+        # Annotations have a background, so the edge does not strike its name through.
+        style = {"showarrow": False, "bgcolor": "white", "borderpad": 0, "font_color": "#555555"}
+        for (x, y), relation in zip(middles, figure.data[-1].text, strict=True):
+            figure.add_annotation(x=x, y=y, text=relation, **style)
     for name, symbol, part in (
         ("key", "star", table[table["key"]]),
         ("auxiliary", "circle", table[~table["key"]]),
@@ -58,7 +62,9 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
             ],
             hoverinfo="text",
             mode="markers+text",
-            textposition="top center",
+            textposition=[
+                "top center" if y > -0.2 else "bottom center" for y in places[part.index, 1]
+            ],
             marker={
                 "symbol": symbol,
                 "size": 20,
@@ -71,7 +77,9 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     colours = {
         "colorscale": "Viridis",
         "cmin": 0,
-        "colorbar": {"title": "reconstruction<br>error", "thickness": 12},
+        # Plotly ignores one limit without the other.
+        "cmax": table["error"].max() or 1,
+        "colorbar": {"title": {"text": "reconstruction error", "side": "right"}, "thickness": 12},
     }
     return figure.update_layout(
         xaxis=hidden, yaxis=hidden, coloraxis=colours, legend_orientation="h"

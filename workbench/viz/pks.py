@@ -4,13 +4,24 @@ import plotly.graph_objects as go
 
 from workbench.analysis.adapters.pks import PKS
 from workbench.errors import check_choice
-from workbench.viz.style import banded_line, forest, guide, layer_figure, literal, panels
+from workbench.viz.style import (
+    banded_line,
+    forest,
+    guide,
+    layer_figure,
+    literal,
+    panels,
+    with_source,
+)
 
 
 def pks_figure(pks: PKS, example: str | None) -> go.Figure:
     unit = "nats" if pks.variant == "jsd" else "ReDEeP's units"
-    if example is not None:
-        return _by_token(pks, example, unit)
+    figure = _by_layer(pks, unit) if example is None else _by_token(pks, example, unit)
+    return with_source(figure, pks, variant=pks.variant, examples=len(pks.ids), example=example)
+
+
+def _by_layer(pks: PKS, unit: str) -> go.Figure:
     table = pks.to_frame()
     layers = table["layer"]
     level = layer_figure("PKS by layer", "layer", f"PKS ({unit}), 95% interval", layers)
@@ -33,6 +44,7 @@ def pks_figure(pks: PKS, example: str | None) -> go.Figure:
         "with minus without",
         2,
     )
+    change.update_traces(line_dash="solid")
     return panels([level, change.add_trace(guide([0, layers.max()], [0, 0]))], columns=2)
 
 
@@ -40,10 +52,11 @@ def _by_token(pks: PKS, example: str, unit: str) -> go.Figure:
     check_choice("example id", example, pks.ids)
     index = pks.ids.index(example)
     values, title = pks.by_token[index], "PKS"
-    colours = {"colorscale": "Viridis", "zmin": 0}
+    colours = {"colorscale": "Viridis", "zmin": 0, "zmax": values.max() or 1}
     if pks.by_token_without is not None:
         values, title = values - pks.by_token_without[index], "Change in PKS under the adapters"
-        colours = {"colorscale": "RdBu", "reversescale": True, "zmid": 0}
+        # A red and blue scale would lose the sign in greyscale. This one is grey at zero.
+        colours = {"colorscale": "Cividis", "zmid": 0}
     figure = forest(
         f"{title}: {literal(example)}", "layer", map(repr, pks.tokens[index]), zero_line=False
     )

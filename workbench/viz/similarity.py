@@ -6,7 +6,16 @@ import plotly.graph_objects as go
 
 from workbench.analysis.adapters.similarity import Similarity
 from workbench.errors import check_choice
-from workbench.viz.style import PALETTE, SYMBOLS, layer_figure, literal, new_figure, panels
+from workbench.viz.style import (
+    FILLS,
+    PALETTE,
+    SYMBOLS,
+    layer_figure,
+    literal,
+    new_figure,
+    panels,
+    with_source,
+)
 
 _MOST_SHOWN = 300
 
@@ -31,7 +40,7 @@ def _matrix(similarity: Similarity) -> go.Figure:
         hovertemplate="%{text}<br>%{z:.3f}<extra></extra>",
     )
     figure.update_xaxes(constrain="domain")
-    return figure.update_yaxes(autorange="reversed", scaleanchor="x", constrain="domain")
+    return figure.update_yaxes(range=[len(order) - 0.5, -0.5], scaleanchor="x", constrain="domain")
 
 
 def _pairs(similarity: Similarity) -> go.Figure:
@@ -51,8 +60,9 @@ def _pairs(similarity: Similarity) -> go.Figure:
                 y=shares,
                 width=edges[1] - edges[0],
                 name=name,
-                marker={"color": PALETTE[series], "line_width": 0},
-                opacity=0.65,
+                marker={"color": FILLS[series], "line_width": 0},
+                # The later bars let the earlier ones show through.
+                opacity=0.7 if series else 1,
             )
     return figure.update_layout(barmode="overlay")
 
@@ -76,15 +86,13 @@ def _layers(similarity: Similarity) -> go.Figure:
                     name=name,
                     mode="lines+markers",
                     line=line,
-                    marker={"symbol": symbol, "size": 4},
+                    marker={"symbol": symbol, "size": 6},
                 )
     return figure
 
 
 def _overview(similarity: Similarity) -> go.Figure:
-    return panels([_pairs(similarity), _matrix(similarity)], columns=2).update_layout(
-        barmode="overlay"
-    )
+    return panels([_pairs(similarity), _matrix(similarity)], columns=2)
 
 
 _FIGURES = {"overview": _overview, "matrix": _matrix, "pairs": _pairs, "layers": _layers}
@@ -92,4 +100,5 @@ _FIGURES = {"overview": _overview, "matrix": _matrix, "pairs": _pairs, "layers":
 
 def similarity_figure(similarity: Similarity, name: str) -> go.Figure:
     check_choice("figure", name, _FIGURES)
-    return _FIGURES[name](similarity)
+    figure = _FIGURES[name](similarity)
+    return with_source(figure, similarity, figure=name, notes=[similarity.caption])

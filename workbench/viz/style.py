@@ -8,6 +8,8 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from workbench.store.manifest import plain
+
 # Okabe and Ito's palette, which survives colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
     "#0072B2",
@@ -19,7 +21,12 @@ BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
     "#777777",
 )
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
-SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "cross")
+# Several of those are one grey in print, so each series also has a symbol of its own.
+SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "cross", "triangle-down", "star")
+# Where two lines coincide, as they do under a collapsed token, the first shows through the second.
+DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+# Bars have no symbol, so their colours go from dark to light.
+FILLS = (BLUE, ORANGE, "#DDDDDD")
 _AXIS = {
     "showline": True,
     "linecolor": "#333333",
@@ -35,6 +42,7 @@ _TEMPLATE = {
     "layout": {
         "colorway": PALETTE,
         "plot_bgcolor": "white",
+        "shapedefaults": {"line": {"width": 1}},
         "font": {"color": "#222222"},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
@@ -43,9 +51,24 @@ _TEMPLATE = {
 
 
 def literal(text: object, limit: int = 120) -> str:
-    """A user's text, safe from Plotly's HTML tags and from MathJax."""
+    """A user's text, safe from Plotly's HTML tags, from its %{templates} and from MathJax."""
     shown = str(text) if len(str(text)) <= limit else str(text)[: limit - 1] + "…"
-    return html.escape(shown, quote=False).replace("$", "&#36;").replace("\n", "<br>")
+    escaped = html.escape(shown, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
+    return escaped.replace("\n", "<br>")
+
+
+def with_source(figure: go.Figure, result: object, /, **details: Any) -> go.Figure:
+    """Note in the figure what it shows, for the record that `export` writes beside it."""
+    source = {"kind": type(result).__name__, **details}
+    if setup := getattr(result, "setup", None):
+        source["setup"] = setup
+    figure.layout.meta = {"source": plain(source)}
+    return figure
+
+
+def series_marker(series: int, size: float) -> dict[str, Any]:
+    color, symbol = PALETTE[series % len(PALETTE)], SYMBOLS[series % len(SYMBOLS)]
+    return {"color": color, "symbol": symbol, "size": size}
 
 
 def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> go.Figure:
@@ -60,7 +83,11 @@ def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> 
 
 
 def layer_figure(title: str, x_title: str, y_title: str, layers: Iterable[int]) -> go.Figure:
-    return new_figure(title, x_title, y_title).update_xaxes(dtick=1 + max(layers) // 16)
+    last = max(layers)
+    step, margin = next((step for step in (1, 2, 5) if last <= 10 * step), 10), 0.3 + last / 60
+    return new_figure(title, x_title, y_title).update_xaxes(
+        dtick=step, range=[-margin, last + margin]
+    )
 
 
 def guide(x: Iterable[Any], y: Iterable[Any], name: str = "", dash: str = "dash") -> go.Scatter:
@@ -74,6 +101,7 @@ def guide(x: Iterable[Any], y: Iterable[Any], name: str = "", dash: str = "dash"
         name=name,
         showlegend=bool(name),
         hoverinfo="skip",
+        meta="guide",
     )
 
 
@@ -103,15 +131,14 @@ def banded_line(
         legendgroup=name,
         hoverinfo="skip",
     )
-    marker = {"symbol": SYMBOLS[series % len(SYMBOLS)], "size": 6}
     figure.add_scatter(
         x=x,
         y=list(value),
         mode="lines+markers",
         name=name,
         legendgroup=name,
-        line_color=color,
-        marker=marker,
+        line={"color": color, "dash": DASHES[series % len(DASHES)]},
+        marker=series_marker(series, 6),
     )
 
 
@@ -119,7 +146,7 @@ def forest(
     title: str, x_title: str, labels: Iterable[object], *, zero_line: bool = True
 ) -> go.Figure:
     """An empty plot with a line per label, top down, for `add_estimates`."""
-    names = [literal(label, 40) for label in labels]
+    names = [literal(label, 60) for label in labels]
     figure = new_figure(title, x_title, "", height=max(260, 130 + 26 * len(names)))
     span = [len(names) - 0.5, -0.5]
     figure.update_yaxes(
@@ -132,13 +159,12 @@ def add_estimates(
     figure: go.Figure, lines: Any, value: Any, low: Any, high: Any, name: str, series: int
 ) -> None:
     if len(lines):
-        marker = {"color": PALETTE[series], "symbol": SYMBOLS[series], "size": 8}
         figure.add_scatter(
             x=list(value),
             y=list(lines),
             error_x=error_bars(value, low, high),
             mode="markers",
-            marker=marker,
+            marker=series_marker(series, 8),
             name=name,
             showlegend=bool(name),
         )
@@ -156,7 +182,7 @@ def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12)
         horizontal_spacing=spacing,
         vertical_spacing=185 / (rows * (row_height + 40)),
     )
-    whole.update_annotations(font_size=14)
+    whole.update_annotations(font_size=14, yshift=6)
     plot_height = whole.layout.height - 160
     for place, figure in enumerate(figures):
         row, column = divmod(place, columns)
@@ -166,17 +192,15 @@ def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12)
             whole.data[-1].legend = f"legend{suffix}"
         x_axis = whole.layout[f"xaxis{suffix}"].update(figure.layout.xaxis)
         y_axis = whole.layout[f"yaxis{suffix}"].update(figure.layout.yaxis)
+        if figure.layout.barmode:
+            whole.layout.barmode = figure.layout.barmode
         if y_axis.scaleanchor:
             y_axis.scaleanchor = f"x{suffix}"
-        below = {"x": sum(x_axis.domain) / 2, "y": y_axis.domain[0] - 66 / plot_height}
-        whole.update_layout(
-            {
-                f"legend{suffix}": {
-                    **below,
-                    "orientation": "h",
-                    "xanchor": "center",
-                    "yanchor": "top",
-                }
-            }
-        )
+        x, anchor = sum(x_axis.domain) / 2, "center"
+        if columns == 2 and sum(trace.showlegend is not False for trace in figure.data) > 2:
+            # Long legends grow outwards, so that in a narrow window they do not run together.
+            x, anchor = (0.5 - spacing / 4, "left") if column else (0.48 - spacing / 4, "right")
+        y = y_axis.domain[0] - 66 / plot_height
+        legend = {"x": x, "y": y, "orientation": "h", "xanchor": anchor, "yanchor": "top"}
+        whole.update_layout({f"legend{suffix}": legend})
     return whole.update_layout(margin_b=110)

@@ -4,6 +4,7 @@ import plotly.graph_objects as go
 
 from workbench.analysis.table_result import TableResult
 from workbench.viz import adapters, effects, graphs, tracing
+from workbench.viz.style import with_source
 
 _FIGURES = {
     "probe_layers": tracing.probe_layers_figure,
@@ -23,4 +24,5 @@ _FIGURES = {
 
 
 def table_figure(result: TableResult) -> go.Figure:
-    return _FIGURES[result.kind](result.table, result.title)
+    figure = _FIGURES[result.kind](result.table, result.title)
+    return with_source(figure, result, kind=result.kind, title=result.title, notes=result.notes)

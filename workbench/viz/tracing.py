@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.style import add_estimates, banded_line, forest, guide, layer_figure
+from workbench.viz.style import add_estimates, banded_line, forest, guide, layer_figure, literal
 
 
 def _lines(figure: go.Figure, table: pd.DataFrame, series: str, value: str) -> go.Figure:
@@ -14,7 +14,7 @@ def _lines(figure: go.Figure, table: pd.DataFrame, series: str, value: str) -> g
             part[value],
             part["low"],
             part["high"],
-            str(name).replace("_", " "),
+            literal(name).replace("_", " "),
             number,
         )
     return figure
@@ -22,7 +22,10 @@ def _lines(figure: go.Figure, table: pd.DataFrame, series: str, value: str) -> g
 
 def probe_layers_figure(table: pd.DataFrame, title: str) -> go.Figure:
     figure = layer_figure(
-        title, "after layer", f"held-out {table['metric'].iloc[0]}, 95% interval", table["layer"]
+        literal(title),
+        "after layer",
+        f"held-out {table['metric'].iloc[0]}, 95% interval",
+        table["layer"],
     )
     chance = table.groupby("layer")["chance"].max()
     return _lines(figure, table, "position", "score").add_trace(
@@ -32,7 +35,10 @@ def probe_layers_figure(table: pd.DataFrame, title: str) -> go.Figure:
 
 def logit_lens_figure(table: pd.DataFrame, title: str) -> go.Figure:
     figure = layer_figure(
-        title, "after layer", "log p(answer) (nats), 95% interval", table["layer"]
+        literal(title),
+        "after layer",
+        "answer's log-probability (nats), 95% interval",
+        table["layer"],
     )
     return _lines(figure, table, "condition", "log_probability")
 
@@ -40,7 +46,7 @@ def logit_lens_figure(table: pd.DataFrame, title: str) -> go.Figure:
 def patch_figure(table: pd.DataFrame, title: str) -> go.Figure:
     y_title = "NLL regained (nats), 95% interval"
     figure = _lines(
-        layer_figure(title, "patched before layer", y_title, table["layer"]),
+        layer_figure(literal(title), "patched before layer", y_title, table["layer"]),
         table,
         "position",
         "gain",
@@ -62,6 +68,6 @@ def neurons_figure(table: pd.DataFrame, title: str) -> go.Figure:
         f"layer {layer}, neuron {neuron}"
         for layer, neuron in zip(table["layer"], table["neuron"], strict=True)
     ]
-    figure = forest(title, "mean absolute change in activation, 95% interval", labels)
+    figure = forest(literal(title), "mean absolute change in activation, 95% interval", labels)
     add_estimates(figure, table.index, table["change"], table["low"], table["high"], "", 0)
     return figure
