@@ -37,3 +37,4 @@ from .parametric.bank_files import load_adapters as load_adapters
 from .parametric.training import parameterize as parameterize
 from .store.cache import load_cache as load_cache
 from .viz.explore.dispatch import explore as explore
+from .viz.export.api import export as export

@@ -1,0 +1,158 @@
+"""Export a figure or a table, in the format that the file's name asks for."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from plotly.basedatatypes import BaseFigure
+
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
+from workbench.files import PathLike
+from workbench.store.manifest import to_json
+from workbench.viz.export import provenance, tables
+from workbench.viz.export.data import any_figure_data, figure_data
+from workbench.viz.export.page import drawn_page, page_bytes
+from workbench.viz.export.panels import Grid, joined, read_grid
+from workbench.viz.export.supported import Json, UndrawableError
+from workbench.viz.export.venues import VENUES, checked_inches
+from workbench.viz.export.webpage import to_webpage
+from workbench.viz.export.writing import refuse_existing, write_all
+
+_FIGURE_SUFFIXES = (".pdf", ".svg", ".png", ".html")
+
+
+def export(
+    what: Any,
+    path: PathLike,
+    *,
+    venue: str = "acl",
+    width: str | float | None = None,
+    height: float | None = None,
+    columns: int | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a figure to .pdf, .svg, .png or .html, or a table to .tex, .md or .csv.
+
+    Beside a figure go its data (.csv) and its provenance (.json). Whatever cannot be drawn is an
+    error. Returns the path.
+
+    Args:
+        what: A Plotly figure, a list of them for lettered panels, a DataFrame, or a result, of which
+            the path's suffix picks `plot()` or `to_frame()`.
+        venue: "acl", "neurips", "icml" or "iclr". It sets the widths and the type sizes.
+        width: "column", "full", "half" or inches. By default a column for one panel, and else full.
+        height: In inches. By default, what the panels need.
+        columns: Panels in a row. By default as on screen, or fewer if they would be cramped.
+        overwrite: Whether existing files may be replaced.
+    """
+    target = Path(path).expanduser()
+    suffix = target.suffix.lower()
+    check_choice("file type", suffix, [*_FIGURE_SUFFIXES, *tables.WRITERS])
+    venue = str(venue).lower()
+    check_choice("venue", venue, VENUES)
+    check_counts(columns=columns)
+    inches = None if width is None else VENUES[venue].inches(width)
+    height = None if height is None else checked_inches("height", height)
+    if not overwrite:
+        refuse_existing([target])
+    if suffix in tables.WRITERS:
+        write_all({target: tables.WRITERS[suffix](_table(what, suffix)).encode()})
+        return target
+
+    results = list(what) if isinstance(what, list | tuple) else [what]
+    if not results:
+        raise WorkbenchError("The list of figures is empty.")
+    figures = [_figure(result) for result in results]
+    options: Json = {}
+    if suffix == ".html":
+        content, data = to_webpage(figures, target.stem).encode(), _any_data(figures)
+    else:
+        grid = _grid(figures)
+        inches = inches or VENUES[venue].inches("column" if len(grid.panels) == 1 else "full")
+        with drawn_page(grid, VENUES[venue], width=inches, height=height, columns=columns) as page:
+            content, data = page_bytes(page, suffix[1:]), figure_data(grid)
+            size = {"width": inches, "height": page.get_figheight()}
+        options = {"venue": venue, **size, "columns": columns}
+    sources = list(map(provenance.source_of, figures, results))
+    _write_figure(target, content, tables.to_csv(data).encode(), sources, options, overwrite)
+    return target
+
+
+def _figure(result: Any) -> BaseFigure:
+    if isinstance(result, pd.DataFrame | pd.Series):
+        raise WorkbenchError("A table exports to .tex, .md or .csv.")
+    has_plot = type(result).__module__.startswith(("workbench.", "probes.")) and hasattr(
+        result, "plot"
+    )
+    figure = result.plot() if has_plot else result
+    if not isinstance(figure, BaseFigure):
+        raise WorkbenchError(
+            f"A {type(result).__name__} is not a figure. Pass a Plotly figure, a list of them, or "
+            "a result that has plot()."
+        )
+    return figure
+
+
+def _grid(figures: list[BaseFigure]) -> Grid:
+    return joined([read_grid(figure) for figure in figures])
+
+
+def _any_data(figures: list[BaseFigure]) -> pd.DataFrame:
+    try:
+        return figure_data(_grid(figures))
+    except UndrawableError:
+        return any_figure_data(figures)
+
+
+def _table(what: Any, suffix: str) -> pd.DataFrame:
+    if isinstance(what, BaseFigure) and suffix == ".csv":
+        return _any_data([what])
+    table = what if isinstance(what, pd.DataFrame) else None
+    if table is None and hasattr(what, "to_frame"):
+        table = what.to_frame()
+    if not isinstance(table, pd.DataFrame):
+        raise WorkbenchError(
+            f"A {type(what).__name__} is not a table. Pass a DataFrame or a result that has "
+            f"to_frame(). Figures export to {', '.join(_FIGURE_SUFFIXES)}."
+        )
+    if not len(table.columns):
+        raise WorkbenchError("The table has no columns.")
+    return tables.flat(table)
+
+
+def _write_figure(
+    target: Path, content: bytes, data: bytes, sources: list[Json], options: Json, overwrite: bool
+) -> None:
+    """One figure's formats share the data and the record, which lists them all."""
+    data_path, record_path = target.with_suffix(".csv"), target.with_suffix(".json")
+    record = provenance.new_record(sources, data_path.name, data)
+    earlier = provenance.read_record(record_path) or {"files": {}}
+    others = {
+        name: entry
+        for name, entry in earlier["files"].items()
+        if name != target.name and (target.parent / name).exists()
+    }
+    is_same = provenance.same_figure(earlier, record)
+    has_data = data_path.is_file() and data_path.read_bytes() == data
+    if "format" not in earlier:
+        # The caller named neither file, so overwrite=True is no leave to replace a table or a summary.
+        for path in [record_path] if has_data else [record_path, data_path]:
+            if path.exists():
+                raise WorkbenchError(
+                    f"{path} already exists and is not from a figure's export, which needs that "
+                    "name. Move it, or give the figure another name."
+                )
+    if not overwrite:
+        refuse_existing([data_path] * (not has_data) + [record_path] * (not is_same))
+    record["files"] = (others if is_same else {}) | {
+        target.name: provenance.file_entry(content, options)
+    }
+    write_all({target: content, data_path: data, record_path: to_json(record).encode()})
+    if others and not is_same:
+        warnings.warn(
+            f"{data_path.name} and {record_path.name} no longer describe {', '.join(others)}. "
+            "Export those again, or delete them.",
+            WorkbenchWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,172 @@
+"""One panel on the page: its axes, and the title, labels, colour bars and legend around them."""
+
+from dataclasses import dataclass
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from workbench.viz.export import frame
+from workbench.viz.export.colors import ColorScale
+from workbench.viz.export.legends import PanelLegend
+from workbench.viz.export.marks import Marks
+from workbench.viz.export.notes import draw_annotation, draw_shape
+from workbench.viz.export.panels import Panel
+from workbench.viz.export.scales import Scale
+from workbench.viz.export.supported import Json
+from workbench.viz.export.ticks import set_ticks
+from workbench.viz.export.typesetting import Label, Typesetter
+
+# All lengths are in points.
+_WIDEST_NAME = 100
+_BAR_WIDTH, _BAR_GAP, _GAP = 5, 5, 3
+_LOWEST_AXES, _HIGHEST_AXES, _LARGEST_SQUARE, _LARGEST_DRAWING = 85, 120, 118, 230
+
+
+@dataclass(frozen=True)
+class Margins:
+    """How far the labels reach beyond the axes."""
+
+    left: float
+    right: float
+    below: float
+    above: float
+
+
+class Cell:
+    """Positions are from the page's lower left corner."""
+
+    def __init__(self, page: Figure, panel: Panel, setter: Typesetter, letter: str) -> None:
+        self.panel, self._page, self._setter = panel, page, setter
+        self.axes = axes = page.add_axes((0, 0, 1, 1))
+        frame.set_scales(axes, panel)
+        marks = Marks(axes, panel, setter)
+        marks.draw()
+        for shape in panel.shapes:
+            key = draw_shape(axes, panel, shape)
+            if shape.get("showlegend") and panel.layout.get("showlegend", True):
+                legend = marks.keys[0][0].get("legend", "legend") if marks.keys else "legend"
+                marks.keys.append(({**shape, "legend": legend}, key))
+        for annotation in panel.annotations:
+            draw_annotation(axes, panel, annotation, setter)
+        frame.set_ranges(axes, panel)
+        frame.draw_lines(axes, panel)
+        # A matrix needs more room than a map of points, and so does a panel that stands alone.
+        is_matrix = any(trace["type"] == "heatmap" for trace in panel.traces)
+        self._largest_square = _LARGEST_SQUARE * (1.2 if is_matrix or not letter else 1)
+        self._widest_name = _WIDEST_NAME * min(page.get_figwidth() / 3, 1.4)
+        self.shape = frame.fixed_shape(axes, panel)
+        self._legend = PanelLegend(panel, marks.keys, setter)
+        self._bars = [
+            (self._color_bar(scale), scale.bar)
+            for scale in marks.color_scales.values()
+            if scale.bar is not None
+        ]
+        self._heading = setter.large(panel.title, f"({letter})" if letter else "")
+        self._title = page.text(0, 0, "", ha="center", va="top", **self._heading.style)
+
+    def _color_bar(self, scale: ColorScale) -> Axes:
+        axes = self._page.add_axes((0, 0, 1, 1))
+        bar = self._page.colorbar(scale.mappable, cax=axes)
+        axes.set_axes_locator(None)  # type: ignore[arg-type]
+        if bar.solids is not None:
+            bar.solids.set(rasterized=False, edgecolor="face", linewidth=0.4)
+        axes.spines["outline"].set_linewidth(0.4 * (scale.bar or {}).get("outlinewidth", 1))
+        return axes
+
+    def natural_height(self, width: float) -> float:
+        """The height that suits axes of this width."""
+        if self.shape is not None:
+            return min(width * self.shape, self._largest_square * min(max(self.shape, 1), 1.5))
+        if not self.panel.y.axis.get("visible", True):
+            return min(0.85 * width, _LARGEST_DRAWING)
+        if names := self.panel.y.labels():
+            labels = self.axes.get_yticklabels()
+            lines = max((label.get_text().count("\n") + 1 for label in labels), default=1)
+            size = self._setter.small("", self.panel.y.axis.get("tickfont")).size
+            # Markers that are set off from their line need room of their own.
+            if any(
+                (self.panel.y.places(trace["y"]) % 1 > 0).any()
+                for trace in self.panel.traces
+                if "markers" in trace.get("mode", "")
+            ):
+                lines = max(lines, 2)
+            return max(len(names) * size * (0.45 + lines), 65)
+        return min(max(0.6 * width, _LOWEST_AXES), _HIGHEST_AXES)
+
+    def box(self, artist: Artist) -> Bbox:
+        pixels = artist.get_tightbbox(self._setter.renderer) or Bbox.null()
+        return Bbox(pixels.get_points() * 72 / self._page.dpi)
+
+    def _move(self, axes: Axes, box: Bbox) -> None:
+        axes.set_position(Bbox(box.get_points() / (72 * self._page.get_size_inches())))
+
+    def _label_axis(
+        self, axis: Axis, letter: str, scale: Scale, length: float, room: float
+    ) -> Label:
+        set_ticks(axis, letter, scale, self._setter, length=length, widest=self._widest_name)
+        title: Json = scale.axis.get("title", {})
+        if "color" in scale.axis:
+            title = title | {"font": {"color": scale.axis["color"]} | title.get("font", {})}
+        label = self._setter.wrapped(self._setter.axis_title(title), room)
+        axis.set_label_text(label.text, **label.style)
+        axis.labelpad = 2.5
+        return label
+
+    def place(self, box: Bbox, span: tuple[float, float]) -> Margins:
+        """Put the axes at `box`, in a cell that reaches across `span`, and label them."""
+        axes, panel, room = self.axes, self.panel, span[1] - span[0]
+        self._move(axes, box)
+        if legend := axes.get_legend():
+            legend.remove()
+        label = self._label_axis(axes.xaxis, "x", panel.x, box.width, room)
+        self._label_axis(axes.yaxis, "y", panel.y, box.height, box.height + 14)
+        # A title that is wider than its axes may use the room under the y labels.
+        axes.xaxis.label.set_x(
+            (_centred(box, self._setter.width(label), span) - box.x0) / box.width
+        )
+
+        reach = self._reach(axes)
+        for bar, properties in self._bars:
+            start = max(reach.x1, box.x1) + _BAR_GAP
+            self._move(bar, Bbox.from_bounds(start, box.y0, _BAR_WIDTH, box.height))
+            scale = Scale({"ticks": "outside"} | properties, None)
+            self._label_axis(bar.yaxis, "y", scale, box.height, box.height + 14)
+            reach = Bbox.union([reach, self._reach(bar)])
+        return Margins(box.x0 - reach.x0, reach.x1 - box.x1, box.y0 - reach.y0, reach.y1 - box.y1)
+
+    def _reach(self, axes: Axes) -> Bbox:
+        """With the axis titles' thickness, but not their length, which wrapping has seen to."""
+        pixels = axes.get_tightbbox(self._setter.renderer, for_layout_only=True) or axes.bbox
+        return Bbox(pixels.get_points() * 72 / self._page.dpi)
+
+    def place_title(self, box: Bbox, span: tuple[float, float], bottom: float) -> float:
+        """Returns the room that it takes."""
+        label = self._setter.wrapped(self._heading, span[1] - span[0])
+        size = 72 * self._page.get_size_inches()
+        middle = _centred(box, self._setter.width(label), span)
+        height = label.size * (1.15 * (label.text.count("\n") + 1)) + _GAP if label.text else 0
+        self._title.set(text=label.text, position=(middle / size[0], (bottom + height) / size[1]))
+        return height
+
+    def place_legend(
+        self, box: Bbox, span: tuple[float, float], below: float, above: float
+    ) -> tuple[float, float]:
+        """Returns the room that it takes under `below` and over `above`."""
+        side = self._legend.side
+        legend = self._legend.draw(self.axes, box.width if side == "inside" else span[1] - span[0])
+        if legend is None or side == "inside":
+            return 0, 0
+        own = self.box(legend)
+        left = _centred(box, own.width, span) - own.width / 2
+        top = below - _GAP / 2 if side == "below" else above + own.height + _GAP / 2
+        legend.set_bbox_to_anchor(((left - box.x0) / box.width, (top - box.y0) / box.height))
+        room = own.height + _GAP / 2
+        return (room, 0) if side == "below" else (0, room)
+
+
+def _centred(box: Bbox, width: float, span: tuple[float, float]) -> float:
+    """The middle of something that is centred on the axes as far as the cell allows."""
+    return min(max((box.x0 + box.x1) / 2, span[0] + width / 2), span[1] - width / 2)

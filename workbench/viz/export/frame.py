@@ -1,0 +1,97 @@
+"""A panel's axes: their scales, ranges, lines and grids."""
+
+import warnings
+
+from matplotlib.axes import Axes
+
+from workbench.errors import WorkbenchWarning
+from workbench.viz.export.colors import INK, rgba
+from workbench.viz.export.markup import plain_text
+from workbench.viz.export.panels import Panel
+from workbench.viz.export.supported import DASHES, UndrawableError
+from workbench.viz.export.venues import PIXEL
+
+_SIDES = {"x": ("bottom", "top"), "y": ("left", "right")}
+
+
+def set_scales(axes: Axes, panel: Panel) -> None:
+    axes.set_facecolor(rgba(panel.layout.get("plot_bgcolor", "white")))
+    axes.set_axisbelow(True)
+    for letter in "xy":
+        if panel.scale(letter).is_log:
+            axes.set(**{f"{letter}scale": "log"})
+            _warn_of_lost_points(panel, letter)
+
+
+def _warn_of_lost_points(panel: Panel, letter: str) -> None:
+    for trace in panel.traces:
+        lost = (panel.scale(letter).places(trace[letter]) <= 0).sum()
+        if lost and trace.get("meta") != "guide":
+            warnings.warn(
+                f"{lost} points of {plain_text(trace['name'])!r} are not above zero, so the log "
+                f"{letter} axis cannot show them. Use a linear axis, or say so in the caption.",
+                WorkbenchWarning,
+                stacklevel=2,
+            )
+
+
+def set_ranges(axes: Axes, panel: Panel) -> None:
+    """Call this once everything is drawn, since a range that is not given follows the contents."""
+    axes.autoscale_view()
+    for letter, (low, high) in (("x", axes.get_xlim()), ("y", axes.get_ylim())):
+        scale = panel.scale(letter)
+        if scale.axis.get("rangemode") == "tozero" and not scale.is_log:
+            low, high = min(low, 0), max(high, 0)
+        if scale.categories:
+            low, high = min(low, -0.5), max(high, len(scale.categories) - 0.5)
+        ends, automatic = [low, high], scale.axis.get("autorange", False)
+        if automatic == "reversed":
+            ends.reverse()
+        for index, end in enumerate(() if automatic else scale.axis.get("range", ())):
+            if end is None:
+                continue
+            place = scale.place(end)
+            if scale.is_log and abs(place) > 300:
+                raise UndrawableError(f"a log axis up to 10 to the power {place:g}")
+            ends[index] = 10**place if scale.is_log else place
+        axes.set(**{f"{letter}lim": ends})
+
+
+def draw_lines(axes: Axes, panel: Panel) -> None:
+    for letter, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        scale = panel.scale(letter)
+        own, visible = scale.axis, scale.axis.get("visible", True)
+        axis.set_visible(visible)
+        has_line = visible and own.get("showline", "linecolor" in own or "linewidth" in own)
+        for side, shown in zip(_SIDES[letter], (True, own.get("mirror", False)), strict=True):
+            axes.spines[side].set(
+                visible=has_line and shown,
+                edgecolor=rgba(own.get("linecolor", own.get("color", INK))),
+                linewidth=PIXEL * own.get("linewidth", 1),
+            )
+        is_numeric = scale.categories is None
+        has_heatmap = any(trace["type"] == "heatmap" for trace in panel.traces)
+        if own.get("showgrid", is_numeric) and not has_heatmap:
+            axis.grid(
+                color=rgba(own.get("gridcolor", "#eeeeee")),
+                linewidth=PIXEL * own.get("gridwidth", 1),
+                linestyle=DASHES[own.get("griddash", "solid")],
+            )
+        if visible and is_numeric and not scale.is_log and own.get("zeroline", True):
+            (axes.axvline if letter == "x" else axes.axhline)(
+                0,
+                color=rgba(own.get("zerolinecolor", INK)),
+                linewidth=PIXEL * own.get("zerolinewidth", 1),
+                zorder=0.15,
+            )
+
+
+def fixed_shape(axes: Axes, panel: Panel) -> float | None:
+    """Height over width, if the units of the two axes are tied together."""
+    if panel.y.axis.get("scaleanchor"):
+        ratio = panel.y.axis.get("scaleratio", 1)
+    elif panel.x.axis.get("scaleanchor"):
+        ratio = 1 / panel.x.axis.get("scaleratio", 1)
+    else:
+        return None
+    return float(ratio * axes.get_data_ratio())

@@ -1,0 +1,107 @@
+"""A panel's legend, in as many columns as its room allows."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+
+from workbench.viz.export.colors import INK, rgba
+from workbench.viz.export.panels import Panel
+from workbench.viz.export.properties import get
+from workbench.viz.export.supported import Json, UndrawableError
+from workbench.viz.export.typesetting import Typesetter
+from workbench.viz.export.venues import PIXEL
+
+Key = tuple[Json, tuple[Artist, ...]]
+# In multiples of the type size.
+_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _BORDER = 1.7, 0.4, 1.0, 0.2
+
+
+class PanelLegend:
+    """`side` is "inside", "above" or "below". One that is beside the panel on screen goes below."""
+
+    def __init__(self, panel: Panel, keys: list[Key], setter: Typesetter) -> None:
+        names = {trace.get("legend", "legend") for trace, _ in keys}
+        if len(names) > 1:
+            raise UndrawableError(f"several legends for one panel ({', '.join(sorted(names))})")
+        self._own = own = panel.layout.get(names.pop(), {}) if names else {}
+        self._setter = setter
+        keys = sorted(keys, key=lambda key: key[0].get("legendrank", 1000))
+        if own.get("traceorder") == "reversed":
+            keys.reverse()
+        self._keys = keys if own.get("visible", True) else []
+        lying = own.get("orientation") == "h"
+        x = panel.share("x", own.get("x", 0 if lying else 1.02))
+        y = panel.share("y", own.get("y", -0.1 if lying else 1))
+        self._point = x, y
+        across = own.get("xanchor", "left")
+        upright = own.get("yanchor", "auto" if "y" in own else "top")
+        self._anchor = (
+            _third(x) if across == "auto" else {"left": 0, "center": 1, "right": 2}[across],
+            _third(y) if upright == "auto" else {"bottom": 0, "middle": 1, "top": 2}[upright],
+        )
+        if y > 1 or (y == 1 and self._anchor[1] == 0):
+            self.side = "above"
+        else:
+            self.side = "inside" if 0 <= x <= 1 and y >= 0 else "below"
+
+    def draw(self, axes: Axes, room: float) -> Legend | None:
+        """One that is not inside is left for the page to move."""
+        if not self._keys:
+            return None
+        own, setter = self._own, self._setter
+        labels = [setter.small(trace.get("name", ""), own.get("font")) for trace, _ in self._keys]
+        handles = [handle for _, handle in self._keys]
+        if title := get(own, "title.text"):
+            # On a line of its own, it would read as a second title of the x axis.
+            labels.insert(0, setter.small(title, own.get("font", {}) | get(own, "title.font", {})))
+            handles.insert(0, ())
+        size = labels[0].size
+        room -= 2 * _BORDER * size
+        labels = [setter.wrapped(label, room - (_HANDLE + _HANDLE_GAP) * size) for label in labels]
+        widths = [setter.width(label) + (_HANDLE + _HANDLE_GAP) * size for label in labels]
+        upright = self.side == "inside" and own.get("orientation") != "h"
+        row = ("lower", "center", "upper")[self._anchor[1]]
+        corner: Any = f"{row} {('left', 'center', 'right')[self._anchor[0]]}"
+        legend = axes.legend(
+            [handle or Line2D([], [], linestyle="none") for handle in handles],
+            ["key"] * len(labels),
+            ncols=1 if upright else _columns(widths, room, _COLUMN_GAP * size),
+            loc=corner.replace("center center", "center")
+            if self.side == "inside"
+            else "upper left",
+            bbox_to_anchor=self._point,
+            fontsize=size,
+            handlelength=_HANDLE,
+            handletextpad=_HANDLE_GAP,
+            columnspacing=_COLUMN_GAP,
+            borderpad=_BORDER,
+            borderaxespad=0,
+            labelspacing=0.25,
+            fancybox=False,
+            framealpha=None,
+        )
+        legend.get_frame().set(
+            alpha=None,
+            facecolor=rgba(own.get("bgcolor", "none")),
+            edgecolor=rgba(own.get("bordercolor", INK)),
+            linewidth=PIXEL * own.get("borderwidth", 0),
+        )
+        # Set afterwards, since Matplotlib leaves out labels that start with an underscore.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set(text=label.text, **label.style)
+        return legend
+
+
+def _third(share: float) -> int:
+    return int(np.clip(3 * share, 0, 2))
+
+
+def _columns(widths: list[float], room: float, gap: float) -> int:
+    """The fewest columns that give the fewest rows."""
+    for rows in range(1, len(widths)):
+        columns = np.array_split(widths, -(-len(widths) // rows))
+        if sum(column.max() + gap for column in columns) - gap <= room:
+            return len(columns)
+    return 1

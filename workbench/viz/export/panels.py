@@ -1,0 +1,223 @@
+"""Split a figure into panels, each with one pair of axes, after checking that all of it can be drawn."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from plotly.colors import qualitative
+
+from workbench.viz.export import supported
+from workbench.viz.export.properties import axis_key, get, numbers, traces_and_layout
+from workbench.viz.export.scales import Scale, read_scale
+from workbench.viz.export.supported import Json, UndrawableError, check, numbered
+
+_DECORATIONS = {"bgcolor", "bordercolor", "textangle", "opacity"}
+
+
+@dataclass(eq=False)
+class Panel:
+    """Shapes and annotations refer to "axis" for data, or to "domain" for shares of the panel.
+
+    Each trace gains `default_color` and `in_legend`, which depend on the figure's other traces.
+    """
+
+    references: tuple[str, str]
+    x: Scale
+    y: Scale
+    traces: list[Json]
+    figure_traces: list[Json]
+    layout: Json
+    title: Json = field(default_factory=dict)
+    annotations: list[Json] = field(default_factory=list)
+    shapes: list[Json] = field(default_factory=list)
+
+    def scale(self, letter: str) -> Scale:
+        return self.x if letter == "x" else self.y
+
+    def domain(self, letter: str) -> tuple[float, float]:
+        start, end = self.scale(letter).axis.get("domain", (0, 1))
+        return start, end
+
+    def share(self, letter: str, paper: float) -> float:
+        start, end = self.domain(letter)
+        return (paper - start) / (end - start)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A figure's panels in reading order, and the title over them all."""
+
+    panels: list[Panel]
+    columns: int
+    title: Json
+
+
+def read_grid(figure: Any) -> Grid:
+    if figure.frames:
+        raise UndrawableError("the frames of an animation")
+    traces, layout = traces_and_layout(figure)
+    shown = _shown_traces(traces, layout)
+    _check_layout(layout)
+    pairs = dict.fromkeys(_references(trace) for trace in traces)
+    panels = [_panel(pair, shown, layout) for pair in pairs or [("x", "y")]]
+    _check_apart(panels)
+    panels.sort(key=lambda panel: (-round(panel.domain("y")[1], 3), panel.domain("x")[0]))
+    for annotation in layout["annotations"]:
+        _hand_out_annotation(annotation, panels)
+    for shape in layout["shapes"]:
+        if shape.get("visible", True) is True:
+            panel, own = _owner(shape, panels, ("0", "1"))
+            panel.shapes.append(own)
+    title = layout.get("title", {})
+    if len(panels) == 1 and not panels[0].title:
+        panels[0].title, title = title, {}
+    return Grid(panels, len({panel.domain("x")[0] for panel in panels}), title)
+
+
+def _references(trace: Json) -> tuple[str, str]:
+    return trace.get("xaxis", "x"), trace.get("yaxis", "y")
+
+
+def _shown_traces(traces: list[Json], layout: Json) -> list[Json]:
+    colours = layout.get("colorway", qualitative.D3)
+    listed = [t for t in traces if t["type"] != "heatmap" and t.get("visible") is not False]
+    has_legend = layout.get(
+        "showlegend", len(listed) > 1 or any(trace.get("showlegend") for trace in listed)
+    )
+    shown = []
+    for index, trace in enumerate(traces):
+        if trace.get("visible", True) is not True:
+            continue
+        if trace["type"] not in supported.TRACES:
+            raise UndrawableError(f"trace {index}, which is a {trace['type']}")
+        check(trace, supported.TRACES[trace["type"]], f"trace {index} ({trace['type']})")
+        trace.setdefault("name", f"trace {index}")
+        trace["default_color"] = colours[index % len(colours)]
+        trace["in_legend"] = has_legend and trace.get("showlegend", trace["type"] != "heatmap")
+        _complete_coordinates(trace, index)
+        shown.append(trace)
+    return shown
+
+
+def _complete_coordinates(trace: Json, index: int) -> None:
+    if trace["type"] == "heatmap":
+        if len({np.shape(row) for row in trace.get("z", [])}) != 1 or np.ndim(trace["z"]) != 2:
+            raise UndrawableError(f"trace {index}, a heatmap whose z is not a matrix")
+        trace["z"] = numbers(trace["z"])
+        for letter, count in zip("yx", trace["z"].shape, strict=True):
+            if len(trace.setdefault(letter, np.arange(count))) not in (count, count + 1):
+                raise UndrawableError(f"trace {index}, a heatmap whose {letter} does not fit its z")
+        return
+    if trace["type"] == "bar" and "y" not in trace:
+        trace.setdefault("orientation", "h")
+    count = len(trace["x"] if "x" in trace else trace.get("y", []))
+    lengths = [len(trace.setdefault(letter, np.arange(count))) for letter in "xy"]
+    if lengths[0] != lengths[1]:
+        raise UndrawableError(f"trace {index}, which has {lengths[0]} x and {lengths[1]} y values")
+
+
+def _check_layout(layout: Json) -> None:
+    rest = dict(layout)
+    for kind, rules in (
+        ("[xy]axis", supported.AXIS),
+        ("legend", supported.LEGEND),
+        ("coloraxis", supported.COLOUR_AXIS),
+    ):
+        for key in numbered(layout, kind):
+            check(rest.pop(key), rules, f"layout.{key}")
+    for key, rules in (("annotations", supported.ANNOTATION), ("shapes", supported.SHAPE)):
+        for index, item in enumerate(rest.pop(key)):
+            check(item, rules, f"layout.{key}[{index}]")
+    check(rest, supported.LAYOUT, "the layout")
+
+
+def _panel(references: tuple[str, str], shown: list[Json], layout: Json) -> Panel:
+    own = [trace for trace in shown if _references(trace) == references]
+    scales = []
+    for reference, other in (references, references[::-1]):
+        key = axis_key(reference)
+        axis = layout.get(key, {})
+        for link in ("anchor", "scaleanchor"):
+            if axis.get(link, other) not in (other, False):
+                raise UndrawableError(f"{link}={axis[link]!r} of layout.{key}")
+        columns = [trace[reference[0]] for trace in own]
+        strict = layout.get("autotypenumbers") == "strict"
+        scales.append(read_scale(key, axis, columns, strict=strict))
+    return Panel(references, scales[0], scales[1], own, shown, layout)
+
+
+def _check_apart(panels: list[Panel]) -> None:
+    for index, first in enumerate(panels):
+        for second in panels[:index]:
+            names = f"{'/'.join(second.references)} and {'/'.join(first.references)}"
+            if set(first.references) & set(second.references):
+                raise UndrawableError(f"the panels {names}, which share an axis")
+            if all(
+                max(first.domain(letter)[0], second.domain(letter)[0]) + 1e-6
+                < min(first.domain(letter)[1], second.domain(letter)[1])
+                for letter in "xy"
+            ):
+                raise UndrawableError(f"the panels {names}, which overlap")
+
+
+def _hand_out_annotation(annotation: Json, panels: list[Panel]) -> None:
+    if not annotation.get("visible", True):
+        return
+    panel, own = _owner(annotation, panels, ("",))
+    # This is where make_subplots puts a panel's title.
+    is_title = (own["xref"], own["yref"], own.get("yanchor")) == ("domain", "domain", "bottom")
+    is_plain = own.get("showarrow") is False and not _DECORATIONS & set(own)
+    if is_title and is_plain and np.allclose([own["x"], own["y"]], [0.5, 1]) and not panel.title:
+        panel.title = own
+    else:
+        panel.annotations.append(own)
+
+
+def _owner(item: Json, panels: list[Panel], ends: tuple[str, ...]) -> tuple[Panel, Json]:
+    """The panel of a shape or an annotation, and the item in that panel's terms."""
+    references = {letter: item.get(f"{letter}ref", letter) for letter in "xy"}
+    on_paper = [letter for letter in "xy" if references[letter] == "paper"]
+    named = {reference.split()[0] for reference in references.values()} - {"paper"}
+    owners = [panel for panel in panels if named <= set(panel.references)]
+    what = f"the annotation {item.get('text')!r}" if ends == ("",) else "a shape"
+    if not owners:
+        raise UndrawableError(f"{what} on {' and '.join(sorted(named))}, where no trace is")
+    if any(letter + end not in item for letter in "xy" for end in ends):
+        raise UndrawableError(f"{what} without all of its x and y coordinates")
+
+    def distance(panel: Panel) -> float:
+        shares = [panel.share(letter, item[letter + end]) for letter in on_paper for end in ends]
+        return sum(max(-share, share - 1, 0) for share in shares)
+
+    panel, own = min(owners, key=distance), dict(item)
+    if len(panels) > 1 and len(ends) > 1 and distance(panel) > 1e-6:
+        raise UndrawableError("a shape that spans several panels")
+    for letter, reference in references.items():
+        own[f"{letter}ref"] = "axis" if reference in panel.references else "domain"
+        tail = get(item, f"a{letter}ref", "pixel")
+        if tail != "pixel" and (tail != reference or own[f"{letter}ref"] != "axis"):
+            raise UndrawableError(f"a{letter}ref={tail!r} of {what}")
+    for letter in on_paper:
+        own |= {letter + end: panel.share(letter, item[letter + end]) for end in ends}
+    return panel, own
+
+
+def joined(grids: list[Grid]) -> Grid:
+    """Several figures' panels as one grid. A title over several panels goes before each one's own."""
+    if len(grids) == 1:
+        return grids[0]
+    for grid in grids:
+        for panel in grid.panels if grid.title.get("text") else ():
+            texts = filter(None, (grid.title["text"], panel.title.get("text")))
+            panel.title = panel.title | {"text": ": ".join(texts)}
+    panels = [panel for grid in grids for panel in grid.panels]
+    return Grid(panels, 2 if len(panels) == 4 else 3, {})
+
+
+def letters(count: int) -> list[str]:
+    """a to z, then aa, bb and so on. A lone panel has none."""
+    return (
+        [chr(ord("a") + index % 26) * (index // 26 + 1) for index in range(count)]
+        if count > 1
+        else [""]
+    )

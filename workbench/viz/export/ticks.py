@@ -1,0 +1,169 @@
+"""Choose an axis's ticks for its printed length, and word them."""
+
+import math
+import re
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
+
+from workbench.viz.export.colors import INK, rgba
+from workbench.viz.export.scales import Scale
+from workbench.viz.export.supported import Json, UndrawableError
+from workbench.viz.export.typesetting import Label, Typesetter
+
+_MOST_TICKS = 1000
+_POINTS_BETWEEN_TICKS = {"x": 22, "y": 16}
+_GAP = 3
+
+
+def _regular(scale: Scale, low: float, high: float) -> np.ndarray:
+    step, start = scale.axis.get("dtick", 1), scale.axis.get("tick0", 0)
+    if isinstance(step, str) or isinstance(start, str) or step <= 0:
+        raise UndrawableError(f"dtick={step!r} from tick0={start!r}")
+    if scale.is_log:
+        low, high = math.log10(low), math.log10(high)
+    first, last = math.ceil((low - start) / step - 1e-9), math.floor((high - start) / step + 1e-9)
+    if last - first > _MOST_TICKS:
+        raise UndrawableError(f"dtick={step!r}, which makes over {_MOST_TICKS} ticks")
+    places = start + step * np.arange(first, last + 1)
+    return 10.0**places if scale.is_log else places
+
+
+def _automatic(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
+    if scale.is_log and high / low >= 10:
+        steps = (1, 2, 5) if 3 * math.log10(high / low) <= max(count, 6) else (1,)
+        return np.asarray(LogLocator(subs=steps, numticks=count + 2).tick_values(low, high))
+    return np.asarray(MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(low, high))
+
+
+def _mode(axis: Json) -> str:
+    return axis.get(
+        "tickmode", "array" if "tickvals" in axis else "linear" if "dtick" in axis else "auto"
+    )
+
+
+def _places(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
+    if _mode(scale.axis) == "array":
+        places = np.array([scale.place(value) for value in scale.axis.get("tickvals", [])])
+    elif _mode(scale.axis) == "linear":
+        places = _regular(scale, low, high)
+    elif scale.categories is not None:
+        places = np.arange(len(scale.categories))
+    else:
+        places = _automatic(scale, low, high, scale.axis.get("nticks") or count)
+    below, above = (low, high) if scale.is_log else (high - low,) * 2
+    return places[(places >= low - 1e-9 * below) & (places <= high + 1e-9 * above)]
+
+
+def _formatted(value: float, pattern: str) -> str:
+    """The part of d3's number formats that Python shares."""
+    match = re.fullmatch(r"(\+?,?)(?:(\.\d+)(~?)([fe%])|(d?))", pattern)
+    if not match:
+        raise UndrawableError(f"tickformat={pattern!r}")
+    flags, digits, trim, kind, whole = match.groups()
+    text = format(value, flags + (digits + kind if kind else ".0f" if whole else ".12g"))
+    text = re.sub(r"\.?0*(?=$|[e%])", "", text, count=1) if trim and "." in text else text
+    return re.sub(r"e([+-])0", r"e\1", text)
+
+
+def _numbers(places: np.ndarray, scale: Scale) -> list[str]:
+    """In Plotly's markup. Every tick carries its own power of ten, so none can be overlooked."""
+    tiny = 0 if scale.is_log else 1e-12 * np.abs(places).max(initial=0)
+    values = [0.0 if abs(place) <= tiny else float(f"{place:.12g}") for place in places]
+    sizes = [abs(value) for value in values if value] or [1]
+    style = scale.axis.get("exponentformat", "power")
+    if pattern := scale.axis.get("tickformat"):
+        texts = [_formatted(value, pattern) for value in values]
+    elif style != "none" and (max(sizes) >= 1e5 or (min if scale.is_log else max)(sizes) < 1e-3):
+        texts = [_with_exponent(value, style) for value in values]
+    else:
+        texts = [np.format_float_positional(value, trim="-") for value in values]
+        if not scale.is_log:
+            decimals = max((len(text.partition(".")[2]) for text in texts), default=0)
+            texts = [f"{value:.{decimals}f}" for value in values]
+    prefix, suffix = scale.axis.get("tickprefix", ""), scale.axis.get("ticksuffix", "")
+    return [prefix + text.replace("-", "\N{MINUS SIGN}") + suffix for text in texts]
+
+
+def _with_exponent(value: float, style: str) -> str:
+    if not value:
+        return "0"
+    digits, exponent = np.format_float_scientific(value, trim="-").split("e")
+    if style == "e":
+        return f"{digits}e{int(exponent)}"
+    factor = {"1": "", "-1": "-"}.get(digits, f"{digits}\N{MULTIPLICATION SIGN}")
+    return f"{factor}10<sup>{int(exponent)}</sup>"
+
+
+def _labels(places: np.ndarray, scale: Scale, setter: Typesetter) -> list[Label]:
+    names, font = scale.labels(), scale.axis.get("tickfont", {})
+    if "color" in scale.axis:
+        font = {"color": scale.axis["color"]} | font
+    return [
+        setter.small(names.get(place, number), font)
+        for place, number in zip(places, _numbers(places, scale), strict=True)
+    ]
+
+
+def set_ticks(
+    axis: Axis, letter: str, scale: Scale, setter: Typesetter, *, length: float, widest: float
+) -> None:
+    """Numbers that would collide are thinned out. Names are all kept.
+
+    Names on the x axis are wrapped or slanted if need be, and those on the y axis wrapped to `widest`.
+    """
+    properties = scale.axis
+    low, high = sorted(axis.get_view_interval())
+    angle = properties.get("tickangle", "auto")
+    angle = None if angle == "auto" else -float(angle)
+
+    def fit(places: np.ndarray, labels: list[Label], *, turned: bool) -> bool:
+        ends = axis.get_transform().transform(np.r_[low, high, places])
+        centres = (ends[2:] - ends[0]) / (ends[1] - ends[0]) * length
+        sizes = [
+            setter.width(label) + _GAP
+            if letter == "x" and not turned
+            else label.size * (label.text.count("\n") + 1) * (1.3 if letter == "x" else 1)
+            for label in labels
+        ]
+        spans = sorted(zip(centres, sizes, strict=True))
+        return all(b - a >= (first + second) / 2 for (a, first), (b, second) in pairwise(spans))
+
+    count = max(4, min(round(length / _POINTS_BETWEEN_TICKS[letter]), 11))
+    every = places = _places(scale, low, high, count)
+    labels = _labels(places, scale, setter)
+    if not scale.labels() and _mode(properties) != "array":
+        stride = 1
+        while len(places) > 2 and not fit(places, labels, turned=bool(angle)):
+            stride += 1
+            # Counting from the tick nearest to zero keeps that one.
+            places = every[np.abs(every).argmin() % stride :: stride]
+            labels = _labels(places, scale, setter)
+    elif letter == "y":
+        labels = [setter.wrapped(label, widest) for label in labels]
+    elif not angle and not fit(places, labels, turned=False):
+        narrow = [setter.wrapped(label, length / len(labels) - _GAP) for label in labels]
+        if fit(places, narrow, turned=False):
+            labels = narrow
+        elif angle is None:
+            angle = 45 if fit(places, labels, turned=True) else 90
+
+    axis.set_major_locator(FixedLocator(places.tolist()))
+    axis.set_minor_locator(NullLocator())
+    direction = properties.get("ticks", "")
+    axis.set_tick_params(
+        direction="in" if direction == "inside" else "out",
+        length=2.5 if direction else 0,
+        width=0.5,
+        pad=2 if direction else 3,
+        color=rgba(properties.get("tickcolor", properties.get("color", INK))),
+    )
+    shown = properties.get("showticklabels", True)
+    texts = axis.set_ticklabels([label.text if shown else "" for label in labels])
+    for text, label in zip(texts, labels, strict=True):
+        text.set(rotation=angle or 0, **label.style)
+        if letter == "x" and angle:
+            side = "right" if angle > 0 else "left"
+            text.set(ha=side, va="center" if abs(angle) > 60 else "top", rotation_mode="anchor")
