@@ -158,7 +158,7 @@ def test_points_lines_intervals_and_shapes_are_drawn_where_the_figure_has_them(l
     assert bars[:, :, 1].ravel() == pytest.approx([2.5, 4, 0.75, 3, 16, 23], abs=1e-3)
     assert drawing.outlines("line2d", "#00ff00")[0].ravel() == pytest.approx([4, 7, 0, 7], abs=1e-3)
     assert set(drawing.outlines("patch", "#123456")[0][:, 0].round(3)) == {1.5, 2.5}
-    assert drawing.ticks("x")["4"] < drawing.ticks("x")["0"]
+    assert drawing.ticks("x")["4.0"] < drawing.ticks("x")["0.0"]
     assert not drawing.outlines("line2d", "#0000ff")
 
 
