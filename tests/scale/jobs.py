@@ -88,7 +88,11 @@ class Jobs:
             )
             for key, adapter in bank.items()
         }
-        return {"factors": pd.DataFrame(factors), "training": bank.training.drop(columns="seconds")}
+        return {
+            "factors": pd.DataFrame(factors),
+            "training": bank.training.drop(columns="seconds"),
+            "order": pd.DataFrame(list(bank.passages)),
+        }
 
     def parametric(self, out):
         audit = wb.audit_parametric(
@@ -99,12 +103,13 @@ class Jobs:
             steps=1,
             hypernetwork_steps=1,
             max_new_tokens=2,
-            stress="conflict",
+            stress=["noise", "conflict"],
             text_encoder=self.text_encoder,
         )
         return {
             "arms": audit.arms.predictions,
             "specificity": audit.specificity.predictions,
+            "noise": audit.stress["noise"].predictions,
             "conflict": audit.stress["conflict"].predictions,
             "similarity": pd.DataFrame(audit.similarity.matrix),
             "pks": pd.DataFrame(audit.pks.scores),

@@ -22,7 +22,7 @@ from workbench.parametric import training
 
 pytestmark = pytest.mark.slow
 # Adam turns the rounding of a gradient that should be zero into a whole step.
-TOLERANCE = {"training": 2e-3, "audit": 1e-4, "capture": 1e-4, "bank": 1e-4, "parametric": 1e-3}
+TOLERANCE = {"training": 2e-3, "audit": 1e-4, "capture": 1e-4, "bank": 0, "parametric": 1e-3}
 
 
 @contextmanager

@@ -66,7 +66,9 @@ def train_bank(
     base, ids = Base(lm.name, lm.checkpoint_id()), [passage.id for passage in passages]
     identity = {"settings": asdict(settings), "model": lm.provenance()}
     with workers.together():
-        check_same_inputs(lambda: {"passages": fingerprint(list(map(asdict, passages)))})
+        check_same_inputs(
+            lambda: {"passages": fingerprint(list(map(asdict, passages))), "together": together}
+        )
         with writing(out, "bank", identity) as folder:
             stored = workers.on_main(lambda: _stored_passages(folder.path, base))
             if changed := [own.id for own in passages if stored.get(own.id, own) != own]:
@@ -102,16 +104,19 @@ def _train_into(
         f"{cut} passages are cut. {pair_note}"
     )
 
-    def train(own: Sequence[Passage]) -> Iterator[None]:
-        tokens = count_tokens(plans[passage.id] for passage in own)
+    # Whole cohorts are dealt out, so that the shards are the same for any number of processes.
+    # They set the order of a bank's passages, from which analyses draw at random.
+    cohorts = [pending[start : start + together] for start in range(0, len(pending), together)]
+
+    def train(own: Sequence[list[Passage]]) -> Iterator[None]:
+        tokens = count_tokens(plans[passage.id] for cohort in own for passage in cohort)
         with progress_bar(tokens, "Training adapters", "token") as bar:
-            for start in range(0, len(own), together):
-                cohort = own[start : start + together]
+            for cohort in own:
                 trained = train_cohort(lm, [plans[passage.id] for passage in cohort], settings, bar)
                 write_shard(folder, cohort, *trained)
                 yield
 
-    list(workers.share(pending, train))
+    list(workers.share(cohorts, train))
 
 
 def _passages_and_questions(data: Iterable[Any]) -> tuple[list[Passage], list[str]]:
