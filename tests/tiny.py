@@ -76,7 +76,7 @@ def tiny_lm(family="llama", chat=False, seed=0, **overrides):
     return wb.load_model(tiny_hf_model(family, seed, **overrides), tokenizer=tiny_tokenizer(chat))
 
 
-def save_tiny_text_encoder(folder, seed=0):
+def save_tiny_text_encoder(folder, seed=0, width=24):
     from transformers import BertConfig, BertModel
 
     tokenizer = tiny_tokenizer()
@@ -84,7 +84,7 @@ def save_tiny_text_encoder(folder, seed=0):
     torch.manual_seed(seed)
     config = BertConfig(
         vocab_size=len(tokenizer),
-        hidden_size=24,
+        hidden_size=width,
         num_hidden_layers=1,
         num_attention_heads=2,
         intermediate_size=32,

@@ -13,6 +13,7 @@ from workbench.parametric import training
 from workbench.parametric.cohort import ffn_layout
 from workbench.parametric.samples import schedule, training_rows
 from workbench.parametric.settings import BankSettings
+from workbench.store.contents import read_arrays, write_arrays
 
 
 def flat(adapter):
@@ -175,3 +176,39 @@ def test_bad_requests_are_refused(chat_lm, demo, toy):
     ]:
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.parameterize(chat_lm, data, **options)
+
+
+def test_a_banks_passages_keep_their_order_however_they_were_sharded(chat_lm, demo):
+    """The noise test and the hypernetwork draw from them by position."""
+    passages = demo.passages[:7]
+    for together in (2, 16):
+        bank = wb.parameterize(chat_lm, passages, steps=1, together=together)
+        assert list(bank.passages) == [passage.id for passage in passages]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        {},
+        {"layout": 3},
+        {"layout": {"shapes": {"a": [1, 1]}, "rank": 1, "scale": 1}, "entries": [{}]},
+    ],
+)
+def test_a_malformed_shard_is_one_error(notes, chat_lm, demo, tmp_path):
+    wb.parameterize(chat_lm, demo.passages[:1], steps=1, out=tmp_path)
+    (shard,) = tmp_path.glob("shards/*")
+    write_arrays(shard, read_arrays(shard), notes)
+    with pytest.raises(wb.WorkbenchError, match="damaged"):
+        wb.load_adapters(tmp_path)
+
+
+def test_a_bank_resumes_after_transformers_adds_to_the_config_but_not_after_it_changes(
+    demo, tmp_path
+):
+    lm = tiny_lm(chat=True)
+    wb.parameterize(lm, demo.passages[:1], steps=1, out=tmp_path)
+    lm.hf_model.config.an_option_of_a_later_release = False
+    wb.parameterize(lm, demo.passages[:2], steps=1, out=tmp_path)
+    lm.hf_model.config.rms_norm_eps = 0.1
+    with pytest.raises(wb.WorkbenchError, match="rms_norm_eps"):
+        wb.parameterize(lm, demo.passages[:3], steps=1, out=tmp_path)

@@ -19,10 +19,10 @@ from workbench.display import format_bytes
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.batching import plan_batches
 from workbench.lm.hooks import match_sites
 from workbench.lm.prompts import Encoded
-from workbench.lm.reading import check_parts, needs_answers, read_batch, readable_sites, site_width
+from workbench.lm.reading import check_parts, read_all, readable_sites, site_width
 from workbench.lm.runner import encode_rows
 from workbench.lm.same_rows import same_rows
 from workbench.progress import note, progress_bar
@@ -198,13 +198,10 @@ class _Job:
             for site in self.early_sites
         }
         if self.block_sites:
-            lm = self.inputs.lm
-            batch = Batch.of(
-                [self.items[index] for index in indices],
-                lm.device,
-                answers=needs_answers(self.parts),
+            items = [self.items[index] for index in indices]
+            readings = read_all(
+                self.inputs.lm, items, self.block_sites, self.parts, mean=not self.each_token
             )
-            readings = read_batch(lm, batch, self.block_sites, self.parts, mean=not self.each_token)
             values |= {key: torch.cat(readings[place]) for place, key in self.keys.items()}
         if broken := [key for key, own in values.items() if not own.isfinite().all()]:
             raise WorkbenchError(

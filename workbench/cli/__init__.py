@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
                 raise
             return _fail(
                 error,
-                "The GPU ran out of memory. Run the same command with a lower --token-budget, such as 2048.",
+                "The GPU ran out of memory. Try --device-map auto, or a smaller model or preset.",
             )
         except typer.TyperException as error:
             return _fail(error, f"{error.format_message()} See workbench --help.")

@@ -42,6 +42,8 @@ def audit(
     token_budget: shared.TokenBudget = None,
     seed: shared.Seed = 0,
     device: shared.Device = None,
+    device_map: shared.DeviceMap = None,
+    gradient_checkpointing: shared.Checkpointing = False,
     dtype: shared.Dtype = None,
     prompt: shared.Prompt = "auto",
 ) -> None:
@@ -75,7 +77,14 @@ def audit(
     options = Options(interventions=chosen, metric=metric, max_new_tokens=max_new_tokens, seed=seed)
     check_choice("method", method, METHODS)
     resolved = resolve_settings(method, preset, text, seed, settings)
-    lm = load_model(model, device=device, dtype=dtype, prompt=prompt)
+    lm = load_model(
+        model,
+        device=device,
+        dtype=dtype,
+        prompt=prompt,
+        device_map=device_map,
+        gradient_checkpointing=gradient_checkpointing,
+    )
     lm.token_budget = token_budget or lm.token_budget
     subset = examples if limit is None else examples.sample(limit, seed=seed)
     if retrieve:

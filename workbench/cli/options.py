@@ -25,15 +25,17 @@ Questions = Annotated[
 Upstream = Annotated[bool, Option("--upstream", help="Use G-Retriever's wording and split.")]
 Limit = Annotated[int | None, Option(help="Use a random subset of this many examples.")]
 MaxNewTokens = Annotated[int | None, Option(min=1, help="The longest output.")]
-TokenBudget = Annotated[
-    int | None, Option(min=1, help="Tokens in a batch. Lower it if memory runs out.")
-]
+TokenBudget = Annotated[int | None, Option(min=1, help="The most tokens in a batch.")]
 Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
 Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")
 ]
 Dtype = Annotated[
     str | None, Option(help="float32, bfloat16 or float16. By default float32 on a CPU.")
+]
+DeviceMap = Annotated[str | None, Option(help="auto spreads a large model over all GPUs.")]
+Checkpointing = Annotated[
+    bool, Option("--gradient-checkpointing", help="Train more slowly, in less memory.")
 ]
 Prompt = Annotated[
     str, Option(help="chat, plain, g-retriever, or auto for the chat template if there is one.")

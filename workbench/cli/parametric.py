@@ -50,6 +50,8 @@ def parametric(
     token_budget: shared.TokenBudget = None,
     seed: shared.Seed = 0,
     device: shared.Device = None,
+    device_map: shared.DeviceMap = None,
+    gradient_checkpointing: shared.Checkpointing = False,
     dtype: shared.Dtype = None,
     prompt: shared.Prompt = "auto",
 ) -> None:
@@ -70,17 +72,28 @@ def parametric(
 
     from workbench.analysis.adapters.answering import NEW_TOKENS
     from workbench.analysis.adapters.study import top_passages
+    from workbench.parametric.bank_files import is_stored_bank
     from workbench.parametric.settings import bank_settings
-    from workbench.store.manifest import MANIFEST
 
     bank_settings(
         preset, seed, {name: value for name, value in settings.items() if name != "text_encoder"}
     )
-    lm = wb.load_model(model, device=device, dtype=dtype, prompt=prompt)
+    lm = wb.load_model(
+        model,
+        device=device,
+        dtype=dtype,
+        prompt=prompt,
+        device_map=device_map,
+        gradient_checkpointing=gradient_checkpointing,
+    )
     lm.token_budget = token_budget or lm.token_budget
 
     def other_model(name: str) -> "wb.LanguageModel":
-        return lm if name == model else wb.load_model(name, device=device, dtype=dtype)
+        return (
+            lm
+            if name == model
+            else wb.load_model(name, device=device, dtype=dtype, device_map=device_map)
+        )
 
     if augment != "file":
         examples = wb.adapters.augment(
@@ -91,7 +104,7 @@ def parametric(
         lm,
         examples,
         out=out,
-        bank=wb.load_adapters(adapters, passages=None if (adapters / MANIFEST).exists() else known)
+        bank=wb.load_adapters(adapters, passages=None if is_stored_bank(adapters) else known)
         if adapters
         else None,
         top_k=top_k,

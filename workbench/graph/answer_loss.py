@@ -14,6 +14,7 @@ from workbench import workers
 from workbench.data.records import Example
 from workbench.graph.model import GraphModel
 from workbench.lm.batching import Batch, plan_batches
+from workbench.lm.memory import within_memory
 from workbench.lm.runner import answer_losses
 
 
@@ -58,13 +59,20 @@ def _joint_loss(
         for row in model.rows(examples[own], tokens=tokens[own], shared=shared or None)
     ]
     count = sum(workers.gather(sum(len(item.answer) + 1 for item in items)))
-    total = 0.0
-    for indices in plan_batches(items, lm.token_budget):
-        batch = Batch.of([items[index] for index in indices], lm.device)
-        loss = answer_losses(lm, batch).sum() / count
-        if tokens.requires_grad:
-            loss.backward()
-        total += loss.item()
+
+    def own_share() -> float:
+        total = 0.0
+        for value in inputs.values():
+            value.grad = None  # An attempt that ran out of memory leaves part of a gradient.
+        for indices in plan_batches(items, lm.token_budget):
+            batch = Batch.of([items[index] for index in indices], lm.device)
+            loss = answer_losses(lm, batch).sum() / count
+            if tokens.requires_grad:
+                loss.backward()
+            total += loss.item()
+        return total
+
+    total = within_memory(lm, own_share)
     if tokens.requires_grad and workers.count() > 1:
         for value in inputs.values():
             # A small batch can leave a process without an example.

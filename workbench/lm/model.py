@@ -1,6 +1,7 @@
 """A frozen Hugging Face causal language model, with hook points and a lens."""
 
 import copy
+import json
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -26,6 +27,8 @@ from workbench.lm.memory import recomputed
 from workbench.lm.prompts import Prompter
 from workbench.lm.rows import Edit, Row
 from workbench.lm.runner import run_rows
+
+_NOT_BEHAVIOUR = ("_name_or_path", "architectures", "dtype", "transformers_version")
 
 
 class LanguageModel:
@@ -198,12 +201,12 @@ class LanguageModel:
 
     def provenance(self) -> dict[str, Any]:
         """All that the model adds to a result. Weights are hashed anew, as they may have changed."""
-        config = self.hf_model.config.to_dict()
-        for irrelevant in ("_name_or_path", "transformers_version"):
-            config.pop(irrelevant, None)
+        config = json.loads(self.hf_model.config.to_json_string(use_diff=False))
+        # By order rather than by name, as Transformers renames modules now and then.
+        weights = {f"{place:06d}": own for place, own in enumerate(self.hf_model.parameters())}
         record = {
-            "weights": tensor_fingerprint(dict(self.hf_model.named_parameters())),
-            "config": fingerprint(repr(sorted(config.items()))),
+            "weights": tensor_fingerprint(weights),
+            "config": {key: value for key, value in config.items() if key not in _NOT_BEHAVIOUR},
             "tokenizer": fingerprint(sorted(self.tokenizer.get_vocab().items())),
             "template": asdict(self.prompter.template),
             "dtype": str(self.dtype).removeprefix("torch."),

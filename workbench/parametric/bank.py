@@ -29,9 +29,9 @@ class Bank(Mapping[str, Adapter]):
         merge_rule: str = "sum",
     ) -> None:
         self._adapters = {adapter.id: adapter for adapter in adapters}
-        self.passages = {
-            passage.id: passage for passage in passages if passage.id in self._adapters
-        }
+        # In the adapters' order, so that draws from them do not depend on how they were stored.
+        by_id = {passage.id: passage for passage in passages}
+        self.passages = {key: by_id[key] for key in self._adapters if key in by_id}
         self.training = training
         self.merge_rule = merge_rule
 

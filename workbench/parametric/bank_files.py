@@ -20,8 +20,14 @@ from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import Factors, FlatFactors, Layout
 from workbench.parametric.bank import Bank
 from workbench.parametric.peft_folders import CONFIG, read_peft
-from workbench.store.contents import DamagedFileError, open_arrays, read_notes, write_arrays
-from workbench.store.manifest import MANIFEST, read_manifest
+from workbench.store.contents import (
+    DamagedFileError,
+    interpreting,
+    open_arrays,
+    read_notes,
+    write_arrays,
+)
+from workbench.store.manifest import FORMAT_VERSIONS, MANIFEST, read_manifest, stored_kind
 
 _PRAG_FOLDER = re.compile(r"(?:.*/)?data_(\d+)/passage_(\d+)")
 
@@ -53,12 +59,13 @@ def open_shards(
     adapters, passages, training = {}, [], {}
     for path in paths:
         notes = read_notes(path)
-        layout = _read_layout(path, notes)
-        for line, entry in enumerate(notes["entries"]):
-            passages.append(passage := passage_from_record(entry["passage"]))
-            read = partial(_read_line, path.absolute(), line, layout, keep_alive)
-            adapters[passage.id] = Adapter(passage.id, entry["key"], read, base)
-            training[passage.id] = entry["training"]
+        with interpreting(path):
+            layout = _read_layout(path, notes)
+            for line, entry in enumerate(notes["entries"]):
+                passages.append(passage := passage_from_record(entry["passage"]))
+                read = partial(_read_line, path.absolute(), line, layout, keep_alive)
+                adapters[passage.id] = Adapter(passage.id, entry["key"], read, base)
+                training[passage.id] = entry["training"]
     ids = list(adapters if order is None else order)
     if missing := [key for key in ids if key not in adapters]:
         raise WorkbenchError(
@@ -121,11 +128,12 @@ def load_adapters(
     run on a model whose name differs from the one that they record.
     """
     root = Path(folder).expanduser().resolve()
-    if (root / MANIFEST).is_file() and (root / "shards").is_dir():
+    if is_stored_bank(root):
         if passages is not None:
             raise WorkbenchError(f"{root} already knows its passages, so passages= does not apply.")
         manifest = read_manifest(root, "bank")
-        return open_shards(shard_paths(root), Base(**manifest["base"]), order=manifest["ids"])
+        base = Base(manifest["base"]["name"], manifest["base"]["checkpoint"])
+        return open_shards(shard_paths(root), base, order=manifest["ids"])
     folders = sorted((config.parent for config in root.rglob(CONFIG)), key=_natural_order)
     if not folders:
         problem = f"no {CONFIG} and no stored bank" if root.is_dir() else "no such folder"
@@ -145,6 +153,13 @@ def load_adapters(
         # P-RAG trains a passage again for each question that retrieves it. The first is kept.
         tied.setdefault(by_name[adapter.id].id, replace(adapter, id=by_name[adapter.id].id))
     return Bank(tied.values(), by_name.values())
+
+
+def is_stored_bank(folder: Path) -> bool:
+    """Whether it is ours, whole or not. A tree of PEFT folders may have a manifest of its own."""
+    if not (folder / MANIFEST).is_file():
+        return False
+    return (folder / "shards").is_dir() or stored_kind(folder) in FORMAT_VERSIONS
 
 
 def _passages_by_folder(names: Sequence[str], data: Dataset) -> dict[str, Passage]:

@@ -20,6 +20,9 @@ def differences(
     """Each setting that differs, by its dotted name."""
     found = []
     for key in {**stored, **wanted}:
+        # Each release of Transformers adds entries to a model's config, and drops others.
+        if prefix.endswith(".config.") and not (key in stored and key in wanted):
+            continue
         old, new = stored.get(key), wanted.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             found += differences(old, new, places, f"{prefix}{key}.")
