@@ -290,6 +290,15 @@ def test_a_flawed_page_is_warned_about(edit, complaint, tmp_path):
         wb.export(edit(line()), tmp_path / "f.pdf")
 
 
+def test_a_panel_that_borrows_its_neighbours_labels_gets_them_in_a_column(tmp_path):
+    both = style.panels([style.forest("", "", ["alpha"])] * 2, columns=2)
+    both.update_layout(yaxis2_showticklabels=False)
+    assert pdf_text(wb.export(both, tmp_path / "f.pdf")).count("alpha") == 1
+    assert (
+        pdf_text(wb.export(both, tmp_path / "g.pdf", width="column", columns=1)).count("alpha") == 2
+    )
+
+
 def test_users_text_stays_literal(tmp_path):
     figure = style.forest(style.literal(NASTY), "x", [NASTY])
     style.add_estimates(figure, [0], [-2], [-3], [0.5], style.literal(NASTY), 0)

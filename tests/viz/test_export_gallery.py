@@ -132,6 +132,14 @@ def test_the_suffix_picks_a_results_table_or_its_figure(audit, model, tmp_path):
     assert source["setup"]["network"] == model.provenance()["network"]
 
 
+def test_an_explorer_exports_its_current_view(audit, tmp_path):
+    explorer = wb.explore(audit, color="answer")
+    wb.export(explorer, tmp_path / "map.svg")
+    points = pd.read_csv(tmp_path / "map.csv").query("mark == 'scatter'")
+    assert set(points.series) == {example.answers[0] for example in audit.examples}
+    assert len(pd.read_csv(wb.export(explorer, tmp_path / "slice.csv"))) == len(explorer.table)
+
+
 def test_a_score_below_the_axis_is_marked(audit):
     table = audit.decoding.table.copy()
     table.loc[1, ["score", "low", "high"]] = -3, -4, -2

@@ -7,7 +7,21 @@ import plotly.graph_objects as go
 
 from workbench.viz.style import literal, new_figure
 
-_MOST_LABELLED_EDGES = 25
+_MOST_LABELLED_EDGES = 15
+_MOST_EVEN_NODES = 60
+
+
+def _places(graph: nx.Graph) -> np.ndarray:
+    """The nodes, spread over the whole square from -1 to 1 to leave room for their names."""
+    layout = nx.spring_layout(graph, seed=0)
+    if len(graph) <= _MOST_EVEN_NODES and nx.is_connected(graph):
+        # This makes edges equally long, where springs alone crowd the leaves.
+        layout = nx.kamada_kawai_layout(graph, pos=layout)
+    places = np.array([layout[node] for node in graph])
+    places -= places.mean(axis=0)
+    places = places @ np.linalg.svd(places.T @ places)[0]
+    places -= (places.max(axis=0) + places.min(axis=0)) / 2
+    return places / np.maximum(np.abs(places).max(axis=0), 0.1)
 
 
 def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
@@ -16,7 +30,7 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     ]
     graph = nx.empty_graph(len(table))
     graph.add_edges_from((head, tail) for head, _, tail in edges)
-    places = np.array(list(nx.spring_layout(graph, seed=0).values()))
+    places = _places(graph)
     figure = new_figure(literal(title.replace("\n", " "), 90), "", "", height=460)
     lines = np.array(
         [
@@ -67,13 +81,13 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
             ],
             marker={
                 "symbol": symbol,
-                "size": 20,
+                "size": 20 if len(table) <= 10 else 14,
                 "color": part["error"],
                 "coloraxis": "coloraxis",
                 "line": {"color": "black", "width": 1},
             },
         )
-    hidden = {"visible": False, "range": [-1.35, 1.35]}
+    hidden = {"visible": False, "range": [-1.25, 1.25]}
     colours = {
         "colorscale": "Viridis",
         "cmin": 0,

@@ -39,7 +39,7 @@ def export(
 
     Args:
         what: A Plotly figure, a list of them for lettered panels, a DataFrame, or a result, of which
-            the path's suffix picks `plot()` or `to_frame()`.
+            the path's suffix picks `plot()` or `to_frame()`. An explorer gives its current view.
         venue: "acl", "neurips", "icml" or "iclr". It sets the widths and the type sizes.
         width: "column", "full", "half" or inches. By default a column for one panel, and else full.
         height: In inches. By default, what the panels need.
@@ -79,13 +79,16 @@ def export(
     return target
 
 
+def _is_ours(result: Any) -> bool:
+    return type(result).__module__.startswith(("workbench.", "probes."))
+
+
 def _figure(result: Any) -> BaseFigure:
     if isinstance(result, pd.DataFrame | pd.Series):
         raise WorkbenchError("A table exports to .tex, .md or .csv.")
-    has_plot = type(result).__module__.startswith(("workbench.", "probes.")) and hasattr(
-        result, "plot"
-    )
-    figure = result.plot() if has_plot else result
+    figure = result
+    if _is_ours(result):
+        figure = result.plot() if hasattr(result, "plot") else getattr(result, "figure", None)
     if not isinstance(figure, BaseFigure):
         raise WorkbenchError(
             f"A {type(result).__name__} is not a figure. Pass a Plotly figure, a list of them, or "
@@ -111,6 +114,8 @@ def _table(what: Any, suffix: str) -> pd.DataFrame:
     table = what if isinstance(what, pd.DataFrame) else None
     if table is None and hasattr(what, "to_frame"):
         table = what.to_frame()
+    elif _is_ours(what):
+        table = getattr(what, "table", None)
     if not isinstance(table, pd.DataFrame):
         raise WorkbenchError(
             f"A {type(what).__name__} is not a table. Pass a DataFrame or a result that has "

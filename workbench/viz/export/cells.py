@@ -1,6 +1,6 @@
 """One panel on the page: its axes, and the title, labels, colour bars and legend around them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -57,6 +57,7 @@ class Cell:
         is_matrix = any(trace["type"] == "heatmap" for trace in panel.traces)
         self._largest_square = _LARGEST_SQUARE * (1.2 if is_matrix or not letter else 1)
         self._widest_name = _WIDEST_NAME * min(page.get_figwidth() / 3, 1.4)
+        self._y = panel.y
         self.shape = frame.fixed_shape(axes, panel)
         self._legend = PanelLegend(panel, marks.keys, setter)
         self._bars = [
@@ -76,6 +77,12 @@ class Cell:
         axes.spines["outline"].set_linewidth(0.4 * (scale.bar or {}).get("outlinewidth", 1))
         return axes
 
+    def set_leftmost(self, is_leftmost: bool) -> None:
+        """A panel that reads its y labels off its neighbour gets its own if it starts a row."""
+        self._y = self.panel.y
+        if is_leftmost and self.panel.domain("x")[0] > 0:
+            self._y = replace(self._y, axis=self._y.axis | {"showticklabels": True})
+
     def natural_height(self, width: float) -> float:
         """The height that suits axes of this width."""
         if self.shape is not None:
@@ -86,11 +93,12 @@ class Cell:
             labels = self.axes.get_yticklabels()
             lines = max((label.get_text().count("\n") + 1 for label in labels), default=1)
             size = self._setter.small("", self.panel.y.axis.get("tickfont")).size
-            # Markers that are set off from their line need room of their own.
+            # Markers and texts that are set off from their line need room of their own.
             if any(
                 (self.panel.y.places(trace["y"]) % 1 > 0).any()
                 for trace in self.panel.traces
                 if "markers" in trace.get("mode", "")
+                or (trace["type"] == "bar" and "text" in trace)
             ):
                 lines = max(lines, 2)
             return max(len(names) * size * (0.45 + lines), 65)
@@ -122,7 +130,7 @@ class Cell:
         if legend := axes.get_legend():
             legend.remove()
         label = self._label_axis(axes.xaxis, "x", panel.x, box.width, room)
-        self._label_axis(axes.yaxis, "y", panel.y, box.height, box.height + 14)
+        self._label_axis(axes.yaxis, "y", self._y, box.height, box.height + 14)
         # A title that is wider than its axes may use the room under the y labels.
         axes.xaxis.label.set_x(
             (_centred(box, self._setter.width(label), span) - box.x0) / box.width
@@ -147,8 +155,9 @@ class Cell:
         label = self._setter.wrapped(self._heading, span[1] - span[0])
         size = 72 * self._page.get_size_inches()
         middle = _centred(box, self._setter.width(label), span)
-        height = label.size * (1.15 * (label.text.count("\n") + 1)) + _GAP if label.text else 0
-        self._title.set(text=label.text, position=(middle / size[0], (bottom + height) / size[1]))
+        self._title.set_text(label.text)
+        height = self.box(self._title).height + _GAP + 1 if label.text else 0
+        self._title.set_position((middle / size[0], (bottom + height) / size[1]))
         return height
 
     def place_legend(

@@ -82,7 +82,7 @@ def _cells(trace: Json, panel: Panel) -> pd.DataFrame:
         centres.append(places if len(places) == count else (places[:-1] + places[1:]) / 2)
     x, y = np.meshgrid(*centres)
     table = pd.DataFrame({"x": x.ravel(), "y": y.ravel(), "value": trace["z"].ravel()})
-    texts = np.array(trace.get("text", ""), dtype=object)
+    texts = np.array(trace.get("text", trace.get("hovertext", "")), dtype=object)
     return table.assign(text=list(map(plain_text, texts.flat))) if texts.shape == x.shape else table
 
 

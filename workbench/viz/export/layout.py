@@ -43,6 +43,7 @@ def _rows(cells: list[Cell], width: float, columns: int) -> list[list[_Slot]]:
     for index, cell in enumerate(cells):
         start = EDGE + index % columns * step
         span = start, start + step - _COLUMN_GAP
+        cell.set_leftmost(index % columns == 0)
         guess = Bbox.from_bounds(start, 0, 0.7 * step, cell.natural_height(0.7 * step))
         slots.append(_Slot(cell, span, cell.place(guess, span)))
     return [slots[start : start + columns] for start in range(0, len(slots), columns)]

@@ -55,7 +55,8 @@ class PanelLegend:
         handles = [handle for _, handle in self._keys]
         if title := get(own, "title.text"):
             # On a line of its own, it would read as a second title of the x axis.
-            labels.insert(0, setter.small(title, own.get("font", {}) | get(own, "title.font", {})))
+            font = {"style": "italic"} | own.get("font", {}) | get(own, "title.font", {})
+            labels.insert(0, setter.small(title, font))
             handles.insert(0, ())
         size = labels[0].size
         room -= 2 * _BORDER * size
@@ -78,7 +79,9 @@ class PanelLegend:
             columnspacing=_COLUMN_GAP,
             borderpad=_BORDER,
             borderaxespad=0,
-            labelspacing=0.25,
+            # A tall handle gives rows one height, whether or not their text has descenders.
+            handleheight=1.2,
+            labelspacing=0.1,
             fancybox=False,
             framealpha=None,
         )

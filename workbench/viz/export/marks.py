@@ -189,7 +189,11 @@ class Marks:
             width = PIXEL * error.get("thickness", 2)
             draw = self.axes.hlines if letter == "x" else self.axes.vlines
             low, high = interval
-            draw(across, low, high, colors=[ink], linewidth=width, zorder=layer)
+            if np.isinf(interval).any():
+                raise UndrawableError(f"the infinite interval in {trace['name']!r}")
+            # An interval with only one known end still has that half.
+            start, end = np.where(np.isnan(interval), values, interval)
+            draw(across, start, end, colors=[ink], linewidth=width, zorder=layer)
             ends = np.r_[low, high], np.r_[across, across]
             self.axes.plot(
                 *(ends if letter == "x" else ends[::-1]),

@@ -43,11 +43,13 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_missing(value: Any) -> bool:
+    if isinstance(value, float | str):
+        return value != value
     return not is_list(value) and bool(pd.isna(value))
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool | np.bool_)
+    return isinstance(value, float | Real) and not isinstance(value, bool)
 
 
 def number_text(value: float) -> str:

@@ -11,14 +11,13 @@ from matplotlib.mathtext import MathTextParser
 from workbench.errors import first_line
 from workbench.viz.export.colors import INK, rgba
 from workbench.viz.export.fonts import TIMES, Fonts, missing_from
-from workbench.viz.export.markup import read_words
+from workbench.viz.export.markup import is_formula, read_words
 from workbench.viz.export.supported import Json, UndrawableError
 from workbench.viz.export.venues import Venue
 
 # The sizes in pixels that stand for the venue's own. Any other size scales the type in proportion.
 _BODY_PIXELS, _TITLE_PIXELS = 12, 14
 _SMALLEST_POINTS = 6
-_LINE_SPACING = 1.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,8 @@ class Typesetter:
         )
         color = rgba(font.get("color", INK))
         style = {"fontproperties": face, "color": color, "parse_math": words.is_math}
-        return Label(text, style | {"linespacing": _LINE_SPACING})
+        # The font's own spacing is loose, but a formula may be taller than a line.
+        return Label(text, style | {"linespacing": "normal" if is_formula(markup) else 1.0})
 
     def width(self, label: Label, text: str | None = None) -> float:
         pixels = [
