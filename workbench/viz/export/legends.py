@@ -1,5 +1,7 @@
 """A panel's legend, in as many columns as its room allows."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes

@@ -288,8 +288,7 @@ class Marks:
             _edges(y, values.shape[0]),
             np.ma.masked_invalid(values),
             cmap=mappable.cmap,
-            vmin=mappable.norm.vmin,
-            vmax=mappable.norm.vmax,
+            clim=mappable.get_clim(),
             alpha=None if opacity == 1 else opacity,
             # Without an outline, PDF viewers show hairlines between the cells.
             edgecolors="face",
