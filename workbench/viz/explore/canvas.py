@@ -48,6 +48,8 @@ class Canvas:
     def show(self, figure: go.Figure, revision: int) -> None:
         traces = [_sendable(trace.to_plotly_json()) for trace in figure.data]
         layout = figure.layout.to_plotly_json() | {"meta": revision}
+        if layout.get("dragmode") != "lasso":
+            layout["modebar"] = {"remove": ["select", "lasso"]}
         for name, span in _ranges(layout).items():
             # Fitted to the points, a collapsed cloud would look healthy.
             layout[name]["autorangeoptions"] = {"minallowed": min(span), "maxallowed": max(span)}

@@ -32,7 +32,7 @@ _GRAPHS = {
 }
 # A collapsed token's residual has to grow by orders of magnitude before anything happens.
 _FACTORS = (-1, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
-_CANDIDATES = 6
+_RIVALS, _FROM_GRAPH = 4, 2
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,7 @@ class LiveScene(Scene):
             raise WorkbenchError(f"text must be True or False, not {text!r}.")
         if not isinstance(factor, Real) or not np.isfinite(float(factor)):
             raise WorkbenchError(f"residual must be a finite number, not {factor!r}.")
-        typed = settings.get("candidates", "")
-        extra = [own.strip() for own in typed.split(";")] if isinstance(typed, str) else list(typed)
-        if any(not isinstance(own, str) or ";" in own for own in extra):
-            raise WorkbenchError("candidates must be a list of strings without semicolons.")
+        extra = _typed_candidates(settings.get("candidates", ""))
 
         place = examples.ids.index(example.value)
         trial = Trial(place, bool(text), graph.value, float(factor))
@@ -95,9 +92,7 @@ class LiveScene(Scene):
             controls={
                 "example": example,
                 "graph": graph,
-                "candidates": Entry(
-                    "More candidates", "; ".join(filter(None, extra)), "one; another"
-                ),
+                "candidates": Entry("More candidates", "; ".join(extra), "one; another"),
                 "residual": Choice(
                     "Residual scale a, in m + a(t - m)", factor, factors, slider=True, wide=True
                 ),
@@ -110,11 +105,15 @@ class LiveScene(Scene):
 
     def _candidates(self, trial: Trial, extra: list[str]) -> dict[str, str]:
         """Each candidate's role. The gold answer is written as the audit scores it."""
-        examples = self.subject.examples
-        named = [("|".join(examples[trial.place].answers), "gold")]
-        if trial.graph == "graph_swap":
-            named.append(("|".join(examples[self.subject.donors[trial.place]].answers), "donor's"))
-        named += [(own, "") for own in (*self.rivals(trial.place), *extra)]
+        rivals, nodes = self.rivals(trial.place), set(self._encoded(trial).graph.nodes)
+        # A model that reads a changed graph should turn to one of its nodes.
+        in_graph = [own for own in rivals if own in nodes][:_FROM_GRAPH]
+        named = [
+            ("|".join(self.subject.examples[trial.place].answers), "gold"),
+            *((own, "in the graph" if own in nodes else "") for own in rivals[:_RIVALS]),
+            *((own, "in the graph") for own in in_graph),
+            *((own, "") for own in extra),
+        ]
         roles: dict[str, str] = {}
         for answer, role in named:
             if answer:
@@ -122,14 +121,13 @@ class LiveScene(Scene):
         return roles
 
     def _rivals(self, place: int) -> list[str]:
-        """The other answers of the most similar training questions."""
+        """The other training answers, those to the most similar questions first."""
         example = self.subject.examples[place]
         asked, gold = set(words(example.question)), "|".join(example.answers)
         ranked = sorted(
             self._training, key=lambda own: -len(asked & own[0]) / max(len(asked | own[0]), 1)
         )
-        answers = dict.fromkeys(answer for _, answer in ranked if answer != gold)
-        return list(answers)[: _CANDIDATES - 1]
+        return list(dict.fromkeys(answer for _, answer in ranked if answer != gold))
 
     @cached_property
     def _training(self) -> list[tuple[set[str], str]]:
@@ -159,7 +157,10 @@ class LiveScene(Scene):
 
     def _details(self, trial: Trial, table: pd.DataFrame) -> Markup:
         example, first = self.subject.examples[trial.place], table.iloc[0]
-        outputs = [("now", first["output"]), ("as trained", first["reference_output"])]
+        outputs = [
+            ("greedy output now", first["output"]),
+            ("as trained", first["reference_output"]),
+        ]
         notes = [
             remark(
                 "A bar is the probability that the reply begins with that candidate's tokens, "
@@ -176,13 +177,22 @@ class LiveScene(Scene):
         shown = markup.figures((name, output or "(nothing)") for name, output in outputs)
         text = "The prompt has the example's own graph as text."
         return markup.cards(
-            card("Greedy output", shown, question_lines(example), *notes),
+            card(f"Example {example.id}", question_lines(example), shown, *notes),
             card(
                 f"Graph behind the token: {_GRAPHS[trial.graph]}",
                 graph_svg(self._encoded(trial).graph, example.question, example.answers),
                 remark(text if trial.text else "The prompt has no graph text."),
             ),
         )
+
+
+def _typed_candidates(typed: Any) -> list[str]:
+    parts = typed.split(";") if isinstance(typed, str) else typed
+    if not isinstance(parts, list | tuple) or any(
+        not isinstance(own, str) or ";" in own for own in parts
+    ):
+        raise WorkbenchError("candidates must be a list of strings without semicolons.")
+    return [own.strip() for own in parts if own.strip()]
 
 
 def _figure(table: pd.DataFrame) -> go.Figure:

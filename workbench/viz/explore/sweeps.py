@@ -90,7 +90,8 @@ class SweepScene(Scene):
         ]
         label_axis(figure.layout.yaxis, labels, downwards=True, most=len(labels))
         legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
-        return figure.update_layout(legend=legend, margin_t=40)
+        # Grey shows where a target was not probed at a site.
+        return figure.update_layout(legend=legend, margin_t=40, plot_bgcolor="#dddddd")
 
 
 def _cells(target: str, sweep: Sweep) -> pd.DataFrame:

@@ -1,0 +1,324 @@
+import html
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import pytest
+from scipy.spatial.distance import cdist, pdist
+from sklearn.decomposition import PCA
+from statsmodels.stats.contingency_tables import mcnemar
+
+import workbench as wb
+from workbench.viz.explore import slices
+from workbench.viz.explore.coloring import split
+from workbench.viz.explore.graph_svg import graph_svg
+
+HOSTILE = "=<script>x</script> $a_b$ 5% %{x} é 中文"
+
+
+def cloud(count=40, width=12, spread=1e-3, seed=0):
+    rng = np.random.default_rng(seed)
+    return 5 + spread * rng.normal(size=(count, width)) * np.linspace(3, 1, width)
+
+
+def point_traces(explorer, axis="x"):
+    return {
+        index: trace
+        for index, trace in enumerate(explorer.figure.data)
+        if trace.xaxis == axis and trace.mode == "markers" and trace.hoverinfo != "skip"
+    }
+
+
+def places(explorer, axis="x"):
+    return np.concatenate([np.c_[own.x, own.y] for own in point_traces(explorer, axis).values()])
+
+
+def gesture(explorer, kind, points, revision=None):
+    """The message that the browser sends."""
+    revision = revision or explorer._canvas.widget.layout.meta
+    points = {str(trace): own for trace, own in points.items()}
+    content = {"kind": kind, "points": points, "revision": revision}
+    explorer._canvas.mouse._handle_custom_msg(content, [])
+
+
+def neighbours(explorer):
+    return [int(own) for own in re.findall(r">example (\d+)<", explorer._details.html)]
+
+
+@pytest.fixture(scope="module")
+def scored(audit):
+    """The tiny model answers nothing rightly, so this plants scores, and shuffles the lines."""
+    rng = np.random.default_rng(0)
+    chance = np.where(audit.predictions["condition"] == "real", 0.9, 0.3)
+    predictions = audit.predictions.assign(exact_match=1.0 * (rng.random(len(chance)) < chance))
+    examples = audit.examples.map(
+        lambda own: replace(own, meta={"kind": "abc"[int(own.id[1:]) % 3], "tags": [own.id]})
+    )
+    return replace(audit, examples=examples, predictions=predictions.sample(frac=1, random_state=0))
+
+
+def test_the_map_is_pca_in_units_of_the_mean_token():
+    vectors = cloud()
+    explorer = wb.explore(wb.geometry(vectors))
+    expected = PCA(2).fit_transform(vectors) / np.linalg.norm(vectors.mean(axis=0))
+    for axis in ("x", "x2"):
+        np.testing.assert_allclose(abs(places(explorer, axis)), abs(expected), rtol=1e-6)
+    layout = explorer.figure.layout
+    assert layout.xaxis.range == layout.yaxis.range == (-1.1, 1.1)
+    stated = float(re.search(r"in ([\d,]+) times", layout.annotations[1].text)[1].replace(",", ""))
+    assert stated == pytest.approx(2.2 / np.ptp(layout.xaxis2.range), rel=0.05)
+    assert type(explorer.figure) is go.Figure
+
+
+def test_healthy_and_centred_clouds_get_no_zoom():
+    healthy = cloud(spread=10)
+    assert not point_traces(wb.explore(wb.geometry(healthy)), "x2")
+    centred = wb.explore(wb.geometry(healthy - healthy.mean(axis=0)))
+    assert 0.5 < abs(places(centred)).max() < 3
+    assert "mean length" in centred._details.html
+
+
+@pytest.mark.parametrize("projection", ["pca", "umap"])
+@pytest.mark.parametrize(("distinct", "width"), [(1, 7), (2, 7), (3, 7), (3, 1), (3, 300)])
+def test_identical_vectors_are_one_point_and_few_points_do_not_crash(projection, distinct, width):
+    vectors = np.tile(cloud(distinct, width).astype(np.float32), (7, 1))
+    explorer = wb.explore(wb.geometry(vectors), projection=projection, example=0)
+    assert len(np.unique(places(explorer), axis=0)) == distinct
+    assert "identical to 6 more" in explorer._details.html
+    assert ("so this is PCA" in explorer._details.html) == (projection == "umap")
+
+
+def test_neighbours_of_collapsed_tokens_are_ranked_exactly():
+    vectors = cloud(200, 64, spread=1e-5).astype(np.float32)
+    explorer = wb.explore(wb.geometry(vectors), example=17)
+    exact = cdist(vectors[[17]].astype(float), vectors.astype(float))[0]
+    assert neighbours(explorer) == np.argsort(exact)[1:6].tolist()
+    nearest = np.sort(exact)[1] / np.linalg.norm(vectors.astype(float).mean(axis=0))
+    assert f">{nearest:.3g}<" in explorer._details.html
+
+
+def test_a_click_opens_the_example_under_it_in_any_trace(scored):
+    explorer = wb.explore(scored, color="meta.kind")
+    for kind, (index, trace) in zip("abc", list(point_traces(explorer).items())[1:], strict=True):
+        example = [own for own in scored.examples if own.meta["kind"] == kind][1]
+        assert example.question in trace.hovertext[1]
+        gesture(explorer, "click", {index: [1]})
+        details = explorer._details.html
+        assert f"Example {example.id}<" in details
+        assert all(f">{node}<" in details for node in example.graph.nodes)
+        for line in scored.predictions.query("id == @example.id").dropna(subset="nll").itertuples():
+            mark = "✓" if line.exact_match else "✗"
+            row = re.search(f'"wb-text">{line.condition}</td>.*?</tr>', details, re.DOTALL)[0]
+            assert mark in row
+            assert html.escape(line.output) in row
+            assert f"{line.nll:.3f}" in row
+
+
+def test_a_lasso_joins_traces_and_means_the_figure_that_was_seen(scored):
+    explorer = wb.explore(scored, color="meta.kind")
+    _, first, _, third = point_traces(explorer)
+    seen = explorer._canvas.widget.layout.meta
+    explorer.update(color="answer")
+    gesture(explorer, "lasso", {first: [0, 2], third: [0]}, seen)
+    ids = {kind: [own.id for own in scored.examples if own.meta["kind"] == kind] for kind in "ac"}
+    assert set(explorer.selection) == {ids["a"][0], ids["a"][2], ids["c"][0]}
+    assert set(explorer.table["examples"]) == {3}
+    assert "exploratory" in explorer._details.html
+    outside, *_ = point_traces(explorer).values()
+    assert len(outside.x) == len(scored.examples) - 3
+    gesture(explorer, "lasso", {})
+    assert explorer.selection == []
+
+
+def test_a_slice_has_its_own_geometry_and_paired_effects(scored):
+    rows = [9, 0, 3, 4, 7, 8, 11, 12, 13]
+    ids = [scored.examples.ids[row] for row in rows]
+    explorer = wb.explore(scored, stage="encoder_output")
+    swap = explorer.select([*ids, ids[0]]).set_index("condition").loc["graph_swap"]
+    wide = scored.predictions.pivot(index="id", columns="condition").loc[ids]
+    real, swapped = wide["exact_match", "real"], wide["exact_match", "graph_swap"]
+    counts = [[((real == one) & (swapped == other)).sum() for other in (0, 1)] for one in (0, 1)]
+    assert swap["examples"] == 9
+    assert swap["delta"] == pytest.approx((swapped - real).mean())
+    assert swap["delta"] < 0
+    assert swap["p_value"] == pytest.approx(mcnemar(counts, exact=True).pvalue)
+    assert swap["nll_delta"] == pytest.approx(
+        (wide["nll"]["graph_swap"] - wide["nll"]["real"]).mean()
+    )
+    vectors = scored.geometry.stage_vectors["encoder_output"][rows].astype(float)
+    assert 1 - swap["cosine"] == pytest.approx(pdist(vectors, "cosine").mean())
+
+
+def test_recomputing_all_examples_gives_the_audit_back(audit):
+    recomputed = slices._effects(audit, pd.Index(audit.examples.ids))
+    pd.testing.assert_frame_equal(recomputed, audit.to_frame())
+    assert set(wb.explore(audit).table["cosine"]) == {audit.geometry.cosine}
+
+
+def test_a_slice_of_one_has_no_geometry(audit):
+    table = wb.explore(audit).select(audit.examples.ids[0])
+    assert table["cosine"].isna().all()
+    assert table["p_value"].min() == 1
+
+
+def test_colours_follow_their_examples(scored):
+    explorer = wb.explore(scored, color="swap_nll")
+    nll = scored.predictions.pivot(index="id", columns="condition")["nll"].loc[scored.examples.ids]
+    *_, trace = point_traces(explorer).values()
+    np.testing.assert_allclose(trace.marker.color, nll["graph_swap"] - nll["real"])
+    assert trace.marker.cmin == -trace.marker.cmax
+    for color in explorer._view.controls["color"].options:
+        explorer.update(color=color)
+        assert len(places(explorer)) == len(scored.examples)
+
+
+def test_many_classes_and_missing_values_lose_no_point():
+    values = pd.Series([f"v{own}" for own in range(50)] + ["v49"] * 5 + [None, 3, ""])
+    series = split(values, "field", signed=False)
+    assert sorted(np.concatenate([own.rows for own in series])) == list(range(58))
+    assert [(own.name, len(own.rows)) for own in series[:3]] == [
+        ("no value", 1),
+        ("41 rarer values", 41),
+        ("v49", 6),
+    ]
+    assert len({str(own.marker) for own in series}) == len(series)
+
+
+def test_the_selection_follows_ids_from_method_to_method():
+    larger, smaller = cloud(30), cloud(10, seed=1)
+    explorer = wb.explore({"larger": wb.geometry(larger), "smaller": wb.geometry(smaller)})
+    explorer.select([1, 2, 5, 20])
+    explorer.update(example=20)
+    explorer.update(method="smaller")
+    assert 1 - explorer.table["cosine"][0] == pytest.approx(
+        pdist(smaller[[1, 2, 5]], "cosine").mean(), rel=1e-4
+    )
+    assert "1 selected ids are not in this audit" in explorer._details.html
+    assert neighbours(explorer) == []
+
+
+def test_the_widget_ends_up_as_the_figure_after_any_changes(scored):
+    explorer = wb.explore(scored)
+    changes = [{"stage": "node_features"}, {"color": "nll"}, {"example": "colour"}]
+    for change in [*changes, {"color": "swap_nll"}, {"stage": "soft_token"}, {"color": "answer"}]:
+        explorer.update(**change)
+        live = go.Figure(explorer._canvas.widget._widget_data).update_traces(uid=None)
+        assert live.data == explorer.figure.data
+
+
+def test_twenty_thousand_points_are_all_drawn_with_webgl_and_without_text():
+    explorer = wb.explore(wb.geometry(cloud(20_000)))
+    assert len(places(explorer)) == len(places(explorer, "x2")) == 20_000
+    assert {(own.type, own.hovertext) for own in point_traces(explorer).values()} == {
+        ("scattergl", None)
+    }
+
+
+def test_a_failure_in_a_callback_is_shown_and_the_control_goes_back(audit, monkeypatch):
+    explorer = wb.explore(audit)
+    before, stage = explorer.figure, explorer._toolbar.widgets["stage"]
+    with monkeypatch.context() as patch:
+        patch.setattr("probes.geometry.principal_coordinates", lambda _: 1 / 0)
+        stage.value = "encoder_output"
+    assert "ZeroDivisionError" in explorer._status.html
+    assert stage.value == "soft_token"
+    assert explorer.figure == before
+    stage.value = "encoder_output"
+    assert explorer._status.html == ""
+    assert explorer.figure != before
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda audit: wb.explore(audit, colour="nll"), "Unknown setting 'colour'.*color"),
+        (lambda audit: wb.explore(audit, stage="encoder"), "Unknown stage.*encoder_output"),
+        (lambda audit: wb.explore(audit, example="zebra"), "No example has the id 'zebra'"),
+        (lambda audit: wb.explore(audit).select(["zebra"]), "No example has the id zebra"),
+        (lambda audit: wb.explore(audit).select([]), "selection is empty"),
+        (lambda audit: wb.explore(audit, data=audit.examples), "data= applies only"),
+        (lambda audit: wb.explore({"a": audit, "b": 3}), "holds Audit, int"),
+        (lambda audit: wb.explore({}), "holds nothing"),
+        (lambda audit: wb.explore(audit.geometry.vectors), r"wb\.geometry\(array\)"),
+    ],
+)
+def test_mistakes_are_named(audit, mistake, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        mistake(audit)
+
+
+def test_hostile_text_is_escaped(audit):
+    graph = wb.Graph.from_triples([(HOSTILE, HOSTILE, "b")])
+    examples = audit.examples.map(
+        lambda own: replace(own, question=HOSTILE, graph=graph, meta={HOSTILE: HOSTILE})
+    )
+    hostile = replace(
+        audit, examples=examples, predictions=audit.predictions.assign(output=HOSTILE)
+    )
+    explorer = wb.explore(hostile, example="中文", color=f"meta.{HOSTILE}")
+    assert html.escape(HOSTILE) in explorer._details.html
+    assert "<script" not in explorer._details.html
+    *_, trace = point_traces(explorer).values()
+    assert html.unescape(trace.hovertext[0]).startswith(HOSTILE)
+    for text in (trace.name, trace.hovertext[0], explorer.figure.layout.legend.title.text):
+        assert "<script" not in text
+        assert "$" not in text
+
+
+@pytest.mark.parametrize(
+    ("graph", "circles", "arrows"),
+    [
+        (wb.Graph(), 0, 0),
+        (wb.Graph(("alone",)), 1, 0),
+        (wb.Graph(("a", "a", "apart"), ((0, "is", 0), (0, "r", 1), (1, "s", 0))), 3, 2),
+        (wb.Graph.from_triples((f"n{own}", "next", f"n{own + 1}") for own in range(500)), 24, 23),
+    ],
+)
+def test_any_graph_is_drawn(graph, circles, arrows):
+    drawn = graph_svg(graph, "what follows n300?", ("n301",))
+    assert (drawn.count("<circle"), drawn.count("<polygon")) == (circles, arrows)
+    assert "nan" not in drawn
+    assert ("Only 24 of 501 nodes" in drawn and ">n301<" in drawn) == (len(graph.nodes) > 24)
+
+
+@pytest.mark.slow
+def test_a_stored_audit_is_explored_without_torch_or_umap(model, tmp_path):
+    with pytest.warns(wb.WorkbenchWarning):
+        wb.audit(model, out=tmp_path / "audit")
+    script = """
+import sys, workbench as wb
+audit = wb.load_audit(sys.argv[1])
+explorer = wb.explore(audit, example="colour")
+explorer.select(audit.examples.ids[:5])
+explorer._ipython_display_()
+assert not {"torch", "umap"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "audit"], check=True)
+
+
+@pytest.mark.slow
+def test_umap_keeps_copies_together_and_shows_the_true_spread(monkeypatch, capsys):
+    monkeypatch.setenv("WORKBENCH_QUIET", "0")
+    # Two clusters, closer together than float32 can tell.
+    distinct = cloud(40, spread=1e-10) + 1e-8 * (np.arange(40) < 20)[:, None]
+    vectors = np.tile(distinct, (3, 1))
+    explorer = wb.explore(wb.geometry(vectors))
+    assert "UMAP" not in capsys.readouterr().err
+    explorer.update(projection="umap")
+    assert "Fitting UMAP" in capsys.readouterr().err
+
+    embedded = places(explorer, "x2")
+    assert len(np.unique(embedded, axis=0)) == 40
+    np.testing.assert_array_equal(embedded[:40], embedded[80:])
+    assert pdist(embedded[:20]).max() < cdist(embedded[:20], embedded[20:40]).min()
+    mean = vectors.mean(axis=0)
+    spread = np.linalg.norm(vectors - mean, axis=1).mean() / np.linalg.norm(mean)
+    assert f"true spread: {spread:.2g}" in explorer.figure.layout.annotations[1].text
+    assert abs(places(explorer)).max() < 1e-8
+    assert explorer.figure.layout.xaxis.range == (-1.1, 1.1)
+    fewest = wb.explore(wb.geometry(cloud(5, 1)), projection="umap")
+    assert np.isfinite(places(fewest, "x2")).all()
