@@ -23,7 +23,7 @@ HOSTILE = "<b>$a$ 中文"
 
 
 def click(explorer, row, column):
-    revision = explorer._canvas.widget.layout.meta
+    revision = explorer._canvas.widget.layout.editrevision
     content = {"kind": "click", "points": {"0": [[row, column]]}, "revision": revision}
     explorer._canvas.mouse._handle_custom_msg(content, [])
     assert explorer._status.html == ""

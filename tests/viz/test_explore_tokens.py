@@ -39,7 +39,7 @@ def places(explorer, axis="x"):
 
 def gesture(explorer, kind, points, revision=None):
     """The message that the browser sends."""
-    revision = revision or explorer._canvas.widget.layout.meta
+    revision = revision or explorer._canvas.widget.layout.editrevision
     points = {str(trace): own for trace, own in points.items()}
     content = {"kind": kind, "points": points, "revision": revision}
     explorer._canvas.mouse._handle_custom_msg(content, [])
@@ -121,7 +121,7 @@ def test_a_click_opens_the_example_under_it_in_any_trace(scored):
 def test_a_lasso_joins_traces_and_means_the_figure_that_was_seen(scored):
     explorer = wb.explore(scored, color="meta.kind")
     _, first, _, third = point_traces(explorer)
-    seen = explorer._canvas.widget.layout.meta
+    seen = explorer._canvas.widget.layout.editrevision
     explorer.update(color="answer")
     gesture(explorer, "lasso", {first: [0, 2], third: [0]}, seen)
     ids = {kind: [own.id for own in scored.examples if own.meta["kind"] == kind] for kind in "ac"}

@@ -27,11 +27,7 @@ class SimilarityScene(Scene):
     def __init__(self, similarity: Similarity) -> None:
         self.similarity = similarity
         self.order = np.argsort(pd.factorize(pd.Series(similarity.articles))[0], kind="stable")
-        ids, articles = similarity.ids, similarity.articles
-        self.options = {
-            ids[own]: ids[own] if articles[own] == ids[own] else f"{articles[own]}: {ids[own]}"
-            for own in self.order
-        }
+        self.options = {similarity.ids[own]: _label(similarity, own) for own in self.order}
         self.matrix = similarity.matrix.astype(np.float64)
         # The diagonal is 1, and would leave the other cells one colour.
         np.fill_diagonal(self.matrix, np.nan)
@@ -99,7 +95,7 @@ class SimilarityScene(Scene):
             label_axis(axis, articles, downwards=shown is rows, most=20)
         figure.update_xaxes(constrain="domain", tickfont_size=10, tickangle=-45)
         figure.update_yaxes(scaleanchor="x", constrain="domain", tickfont_size=10)
-        return figure.update_layout(margin_t=30)
+        return figure.update_layout(margin_t=36)
 
     def _details(self, row: int, column: int, table: pd.DataFrame) -> Markup:
         similarity = self.similarity
@@ -117,7 +113,8 @@ class SimilarityScene(Scene):
             markup.figures([("cosine", cosine), ("article", "same" if related else "different")]),
             markup.table(["nearest to the row", "cosine"], nearest),
         )
-        return markup.cards(self._passage(row, column), self._passage(column, row), pair)
+        passages = self._passage(row, column), self._passage(column, row)
+        return tag("div", markup.cards(*passages, pair), class_="wb-beside")
 
     def _passage(self, own: int, other: int) -> Markup:
         similarity = self.similarity
@@ -135,7 +132,15 @@ class SimilarityScene(Scene):
         ]
         if not similarity.texts[own]:
             text = [remark(f"The bank does not hold this adapter's passage. {common}")]
-        return card(self.options[similarity.ids[own]], *text)
+        key = tag("span", similarity.ids[own], class_="wb-quiet")
+        return card(markup.join([similarity.articles[own], " ", key]), *text)
+
+
+def _label(similarity: Similarity, own: int) -> str:
+    """Ids are often hashes, so the passage's first words stand in for them."""
+    key, article = similarity.ids[own], similarity.articles[own]
+    start = markup.shortened(" ".join(similarity.texts[own].split()), 60)
+    return ": ".join(filter(None, [article, start or (key if key != article else "")]))
 
 
 class PKSScene(Scene):
@@ -177,7 +182,7 @@ class PKSScene(Scene):
 
     def _figure(self, tokens: list[str], scores: dict[str, np.ndarray]) -> go.Figure:
         names = [repr(token) for token in tokens]
-        figure = new_figure("", "layer", "response token", height=min(900, 190 + 22 * len(names)))
+        figure = new_figure("", "layer", "response token", height=min(900, 220 + 22 * len(names)))
         top = max(float(own.max()) for name, own in scores.items() if name != "delta") or 1.0
         level = {"colorscale": "Viridis", "zmin": 0, "zmax": top}
         panels = [("pks", "PKS", [0, 1.0], level | self._bar("PKS", 1.01))]
@@ -199,8 +204,13 @@ class PKSScene(Scene):
                 hovertemplate="%{text}, layer %{x}<br>%{z:.4g}<extra></extra>",
                 **colours,
             )
-            across = {"title": "layer", "domain": domain, "dtick": 1 + layers // 7}
-            figure.layout[f"xaxis{suffix}"] = across | {"anchor": f"y{suffix}"}
+            figure.layout[f"xaxis{suffix}"] = {
+                "title": "layer",
+                "domain": domain,
+                "anchor": f"y{suffix}",
+                "range": [-0.5, layers - 0.5],
+                "tickvals": list(range(0, layers, 1 + layers // 7)),
+            }
             if suffix:
                 figure.layout[f"yaxis{suffix}"] = {"anchor": f"x{suffix}", "showticklabels": False}
             label_axis(figure.layout[f"yaxis{suffix}"], names, downwards=True, most=50)

@@ -47,7 +47,8 @@ class Canvas:
 
     def show(self, figure: go.Figure, revision: int) -> None:
         traces = [_sendable(trace.to_plotly_json()) for trace in figure.data]
-        layout = figure.layout.to_plotly_json() | {"meta": revision}
+        # Not `meta`, with which Plotly would read "%{x}" in any label as a template.
+        layout = figure.layout.to_plotly_json() | {"editrevision": revision}
         if layout.get("dragmode") != "lasso":
             layout["modebar"] = {"remove": ["select", "lasso"]}
         for name, span in _ranges(layout).items():

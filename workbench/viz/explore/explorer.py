@@ -37,9 +37,9 @@ class Explorer:
         self._details.on_msg(lambda _, changes, buffers: self._respond(lambda: changes))
         self._toolbar = Toolbar(lambda changes: self._respond(lambda: changes))
         self._canvas = Canvas(lambda gesture: self._respond(lambda: self._meaning(gesture)))
-        self._box = widgets.VBox(
-            [self._heading, self._toolbar.box, self._status, self._canvas.box, self._details]
-        ).add_class("wb-explorer")
+        body = widgets.Box([self._canvas.box, self._details]).add_class("wb-body")
+        parts = [self._heading, self._toolbar.box, self._status, body]
+        self._box = widgets.VBox(parts).add_class("wb-explorer")
         self.update(**settings)
 
     @property

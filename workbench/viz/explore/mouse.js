@@ -7,7 +7,7 @@ function listen(plot, model) {
   const send = (kind, points) => {
     const byTrace = {};
     for (const own of points) (byTrace[own.curveNumber] ??= []).push(own.pointNumber);
-    model.send({ kind, points: byTrace, revision: plot.layout.meta });
+    model.send({ kind, points: byTrace, revision: plot.layout.editrevision });
   };
   plot.on("plotly_click", (event) => send("click", event.points.slice(0, 1)));
 
