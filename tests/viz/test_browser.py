@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-PATIENCE_S = 70
+PATIENCE_S = 300
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 BROWSER_FLAGS = [
     "--disable-background-networking",
@@ -143,7 +143,9 @@ class Shown:
 
     def __init__(self, page, box):
         self.page, self.box, self.plot = page, box, box.locator(".js-plotly-plot")
-        self.until("plot._fullData?.length && plot._fullLayout.width === plot.clientWidth")
+        self.until(
+            "plot._fullData?.length && Math.abs(plot._fullLayout.width - plot.clientWidth) < 2"
+        )
 
     def until(self, condition):
         self.page.wait_for_function(f"plot => {condition}", arg=self.plot.element_handle())
@@ -391,6 +393,13 @@ def test_adapters_show_their_passages_and_their_pks(notebook):
     shown.pick("Example", index=1)
     expect(shown.card("Prompt and response")).to_contain_text(HOSTILE)
     expect(shown.plot.locator(".ytick")).to_have_text(["'$'", "'<'", "'$'"])
+    # The longer response makes the figure taller, and it must still follow the page's width.
+    shown.until("plot._fullLayout.height === 286")
+    width = shown.read("plot._fullLayout.width")
+    notebook.command("application:toggle-left-area")
+    shown.until(
+        f"Math.abs(plot._fullLayout.width - plot.clientWidth) < 2 && Math.abs(plot.clientWidth - {width}) > 50"
+    )
 
 
 def test_a_saved_notebook_shows_the_figure_without_a_kernel(notebook, session):

@@ -322,3 +322,20 @@ def test_umap_keeps_copies_together_and_shows_the_true_spread(monkeypatch, capsy
     assert explorer.figure.layout.xaxis.range == (-1.1, 1.1)
     fewest = wb.explore(wb.geometry(cloud(5, 1)), projection="umap")
     assert np.isfinite(places(fewest, "x2")).all()
+
+
+def test_the_static_form_and_the_export_show_the_current_view(audit, tmp_path, monkeypatch):
+    outputs = []
+    monkeypatch.setattr(
+        "workbench.viz.explore.explorer.display", lambda own, raw: outputs.append(own)
+    )
+    explorer = wb.explore(audit, color="nll", example=audit.examples.ids[2])
+    explorer.select(audit.examples.ids[:4])
+    explorer._ipython_display_()
+    live, static = outputs
+    assert "application/vnd.jupyter.widget-view+json" in live
+    for part in ("data:image/png;base64,iVBOR", audit.examples[2].question, "Slice: 4 of"):
+        assert part in static["text/html"]
+    record = wb.export(explorer.figure, tmp_path / "map.pdf").with_suffix(".json").read_text()
+    assert audit.setup["examples_id"] in record
+    assert f'"{audit.examples.ids[3]}"' in record

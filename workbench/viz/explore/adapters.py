@@ -51,6 +51,7 @@ class SimilarityScene(Scene):
             }
         )
         return View(
+            source=self.similarity,
             heading=markup.heading("Adapter similarity.", self.similarity.caption),
             controls={"first": first, "second": second},
             figure=self._figure(rows, columns, places),
@@ -173,6 +174,7 @@ class PKSScene(Scene):
         )
         caption = "How much each layer's FFN changes the prediction of each response token."
         return View(
+            source=pks,
             heading=markup.heading("Parametric knowledge score.", caption),
             controls={"example": example},
             figure=self._figure(tokens, scores),
@@ -224,9 +226,10 @@ class PKSScene(Scene):
 
 class ParametricScene(Scene):
     def __init__(self, audit: ParametricAudit) -> None:
+        self.audit = audit
         self.parts = {"similarity": SimilarityScene(audit.similarity), "pks": PKSScene(audit.pks)}
 
     def draw(self, settings: Settings) -> View:
         part = choose("View", settings.get("part"), {"similarity": "Similarity", "pks": "PKS"})
         view = self.parts[part.value].draw(settings)
-        return replace(view, controls={"part": part, **view.controls})
+        return replace(view, source=self.audit, controls={"part": part, **view.controls})

@@ -65,6 +65,10 @@ class Canvas:
             self._edit(traces, relayout)
         else:
             self._replace(traces, relayout, lassoed=not editable)
+        if "height" in relayout:
+            # A new height also fixes the width, until the figure is told again to follow its box.
+            self.widget.plotly_relayout({"autosize": False})
+            self.widget.plotly_relayout({"autosize": True})
         self._traces, self._layout, self._editable = traces, layout, True
         # Edits are lost on a page that is still loading, or is reloaded. This resends the whole.
         self.widget._repr_mimebundle_()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from IPython.display import display
@@ -18,6 +19,7 @@ from workbench.viz.explore.markup import Markup, join, tag
 from workbench.viz.explore.panel import Panel
 from workbench.viz.explore.scene import SELECTION, Choice, Scene, Settings, View
 from workbench.viz.explore.static import static_html
+from workbench.viz.style import with_source
 
 _REMEMBERED = 8
 
@@ -45,7 +47,11 @@ class Explorer:
     @property
     def figure(self) -> go.Figure:
         """The current view as a plain Plotly figure, which needs no kernel."""
-        return self._canvas.with_zoom(self._view.figure)
+        view = self._view
+        settings = {name: control.value for name, control in view.controls.items()}
+        if self.selection:
+            settings[SELECTION] = self.selection
+        return with_source(self._canvas.with_zoom(view.figure), view.source, explorer=settings)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -61,7 +67,7 @@ class Explorer:
         """Do what a lasso around these tokens does, and return `table`. None selects all again."""
         if self._view.on_lasso is None:
             raise WorkbenchError("Only a token explorer has a selection. Use update() here.")
-        chosen = None if ids is None else [ids] if isinstance(ids, str | int) else ids
+        chosen = None if ids is None else [ids] if np.isscalar(ids) else ids
         self.update(**{SELECTION: chosen})
         return self.table
 

@@ -88,6 +88,7 @@ class LiveScene(Scene):
         )
         factors = {own: f"{own:g}" for own in sorted({*_FACTORS, float(factor)})}
         return View(
+            source=model,
             heading=markup.heading("Live intervention.", f"{model!r}."),
             controls={
                 "example": example,

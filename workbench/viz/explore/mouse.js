@@ -27,11 +27,8 @@ function render({ model, el }) {
     if (plot?.on) listen(plot, model);
   };
   document.addEventListener("plotlywidget-after-render", attach);
-  const observer = new ResizeObserver(() => {
-    attach();
-    // Plotly follows the window's width, and would miss a side bar that opens.
-    requestAnimationFrame(() => window.dispatchEvent(new Event("resize")));
-  });
+  // It fires once this element is on the page.
+  const observer = new ResizeObserver(attach);
   observer.observe(el);
   return () => {
     observer.disconnect();

@@ -42,11 +42,12 @@ Control = Choice | Switch | Entry
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """`heading` and `details` are HTML, above and below the figure.
+    """`heading` and `details` are HTML, above and below the figure of the result `source`.
 
     `on_click(trace, point)` and `on_lasso({trace: points})` give the settings that change.
     """
 
+    source: object
     heading: str
     controls: dict[str, Control]
     figure: go.Figure

@@ -35,6 +35,7 @@ class SweepScene(Scene):
         site = choose("Site", settings.get("site"), as_options(own["site"]), sweep.best_site)
         cell = own[own["site"] == site.value].iloc[0]
         return View(
+            source=sweep,
             heading=markup.heading("Probes.", "Click a cell for its controls and its errors."),
             controls={"target": target, "site": site},
             figure=self._figure(target.value, site.value),

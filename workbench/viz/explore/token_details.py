@@ -54,7 +54,9 @@ def _answers_card(audit: Audit, example_id: str) -> Markup:
     lines = [
         (
             condition,
-            join([markup.mark(score), " ", markup.shortened(output, 120)]),
+            join(
+                [markup.mark(score), " ", tag("span", markup.shortened(output, 36), title=output)]
+            ),
             "" if np.isnan(nll) else f"{nll:.3f}",
         )
         for condition, output, score, nll in zip(
@@ -62,4 +64,4 @@ def _answers_card(audit: Audit, example_id: str) -> Markup:
         )
     ]
     answers = markup.table(["condition", "output", "gold NLL"], lines, text=2)
-    return card("Answer under each intervention", answers)
+    return card("Answer under each intervention", answers, grow=3)

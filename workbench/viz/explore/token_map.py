@@ -93,7 +93,7 @@ def _add_points(
     add(np.flatnonzero(~marks.inside), {"color": "#d4d4d4", "size": size - 2})
     for place, series in enumerate(marks.series):
         rows = series.rows[marks.inside[series.rows]]
-        marker = {"opacity": 0.8, **series.marker}
+        marker = {"opacity": 0.5 if many else 0.8, **series.marker}
         if series.values is not None:
             marker |= {"color": series.values[rows], "showscale": not panel}
         shown = bool(series.name) and not panel
@@ -127,6 +127,7 @@ def add_panel_title(figure: go.Figure, title: str, domain: Sequence[float]) -> N
         xanchor="center",
         yanchor="bottom",
         showarrow=False,
+        yshift=3,
         font_size=13,
     )
 

@@ -75,6 +75,7 @@ class TokenScene(Scene):
         details.append(markup.cards(slice_card(tokens, table, selection and len(selection))))
         example = Entry("Example", "" if row is None else tokens.ids[row], "id, or words to find")
         return View(
+            source=tokens.audit or tokens.geometry,
             heading=_heading(tokens),
             controls={**choices, "example": example},
             figure=figure,
