@@ -16,6 +16,7 @@ from sklearn.metrics import (
 
 import probes
 import workbench as wb
+from workbench.analysis.adapters.result import ParametricAudit
 from workbench.viz.explore import adapters
 
 COUNT = 120
@@ -191,3 +192,17 @@ def test_pks_is_shown_with_without_and_as_their_difference(chat_lm, bank):
     assert len(wb.explore(bare).figure.data) == 1
     twins = wb.explore(replace(bare, ids=["", ""]), example="1")
     np.testing.assert_array_equal(twins.figure.data[0].z, bare.by_token[1])
+
+
+def test_a_parametric_audit_switches_between_its_two_views(similarity, chat_lm):
+    pks = wb.pks(chat_lm, ["the cat"], [" sat on a mat"])
+    unused = dict.fromkeys(("arms", "specificity", "stress", "costs", "findings", "setup"))
+    explorer = wb.explore(ParametricAudit(similarity=similarity, pks=pks, **unused))
+    click(explorer, 1, 2)
+    pair = explorer._details.html
+    explorer._toolbar.widgets["part"].value = "pks"
+    np.testing.assert_array_equal(explorer.figure.data[0].z, pks.by_token[0])
+    with pytest.raises(wb.WorkbenchError, match="Unknown setting 'first'"):
+        explorer.update(first=similarity.ids[0])
+    explorer.update(part="similarity")
+    assert explorer._details.html == pair

@@ -130,7 +130,9 @@ def _outline(traces: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
 def _sendable(trace: dict[str, Any]) -> dict[str, Any]:
     """Matrices travel as JSON, which has no NaN."""
     if isinstance(z := trace.get("z"), np.ndarray):
-        return {**trace, "z": np.where(np.isfinite(z), z.astype(object), None).tolist()}
+        cells = z.astype(object)
+        cells[~np.isfinite(z)] = None
+        return {**trace, "z": cells.tolist()}
     return trace
 
 

@@ -62,7 +62,13 @@ class Cloud:
         # UMAP works in float32, where the common part would round a collapsed cloud's shape away.
         residuals = self.vectors[self._firsts] - self.mean
         residuals /= np.abs(residuals).max()
-        reducer = UMAP(n_neighbors=min(15, self.distinct - 1), init="pca", random_state=0, n_jobs=1)
+        reducer = UMAP(
+            n_neighbors=min(15, self.distinct - 1),
+            init="pca",
+            random_state=0,
+            n_jobs=1,
+            compatibility_layout=True,
+        )
         padded = np.pad(residuals, ((0, 0), (0, max(0, 2 - residuals.shape[1]))))
         return np.asarray(reducer.fit_transform(padded), dtype=np.float64)[self.copy_of]
 

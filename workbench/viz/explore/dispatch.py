@@ -1,6 +1,6 @@
 """Choose the explorer that suits a result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from probes import Sweep
@@ -62,11 +62,12 @@ def _scene_with_torch(result: Any, data: Iterable[Example] | None) -> Scene:
 
     if isinstance(result, TokenModel):
         return LiveScene(result, result.splits.test if data is None else as_dataset(data))
-    for kind, scene in (
-        (Similarity, SimilarityScene),
-        (PKS, PKSScene),
-        (ParametricAudit, ParametricScene),
-    ):
+    scenes: dict[type, Callable[[Any], Scene]] = {
+        Similarity: SimilarityScene,
+        PKS: PKSScene,
+        ParametricAudit: ParametricScene,
+    }
+    for kind, scene in scenes.items():
         if isinstance(result, kind):
             _refuse(data)
             return scene(result)
