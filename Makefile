@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lab test quick lint format results
+.PHONY: install demo lab test quick lint format results bench artifacts check-wheel check-git
 
 install: $(INSTALLED)
 
@@ -22,11 +22,26 @@ DATA ?= demo
 results: $(INSTALLED)
 	$(BIN)/python benchmarks/remedies.py $(DATA)
 
-test: lint
-	$(BIN)/pytest
+# The tables of docs/performance.md. Run it on an idle machine.
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed.growth
 
-quick: lint
-	$(BIN)/pytest -m "not slow"
+artifacts: $(INSTALLED)
+	$(BIN)/python artifacts/build.py
+
+check-wheel check-git:
+	PYTHON=$(PYTHON) tests/check_install.sh $(subst check-,,$@)
+
+# Tiny models gain nothing from threads, so two processes of one thread each are faster.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test: lint
+	$(PYTEST)
+
+quick: $(INSTALLED)
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

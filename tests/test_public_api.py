@@ -1,0 +1,124 @@
+"""A release's functions, attributes, commands and flags are promises: public_api.txt holds them.
+
+Add a line there for anything new. Never change or remove a released one.
+"""
+
+import inspect
+from pathlib import Path
+
+import pytest
+from sklearn.base import BaseEstimator
+from typer.main import get_command
+
+import probes
+import workbench as wb
+from workbench.cli import app
+
+PROMISED = Path(__file__).with_name("public_api.txt")
+
+
+def signature_lines(name, function):
+    """A line for each argument, so that a new keyword adds one and changes none."""
+    yield f"{name}()"
+    parameters = [
+        own for own in inspect.signature(function).parameters.values() if own.name != "self"
+    ]
+    for place, own in enumerate(parameters):
+        kind = "keyword" if own.kind is own.KEYWORD_ONLY else place
+        shown = own.replace(annotation=own.empty)
+        yield f"{name}({kind}: {shown})" if own.kind is not own.VAR_KEYWORD else f"{name}(**)"
+
+
+def attribute_lines(name, instance):
+    for attribute in dir(instance):
+        if attribute.startswith("_"):
+            continue
+        value = inspect.getattr_static(instance, attribute)
+        function = getattr(value, "__func__", value)
+        if (
+            not inspect.isroutine(function)
+            or isinstance(value, property)
+            or hasattr(value, "attrname")
+        ):
+            yield f"{name}.{attribute}"
+        elif (getattr(function, "__module__", None) or "").startswith(("workbench", "probes")):
+            yield from signature_lines(f"{name}.{attribute}", getattr(instance, attribute))
+
+
+def module_lines(name, module):
+    for attribute in module.__all__:
+        value, full = getattr(module, attribute), f"{name}.{attribute}"
+        if inspect.ismodule(value):
+            yield from module_lines(full, value)
+        elif value is probes.Sweep or (inspect.isclass(value) and issubclass(value, Exception)):
+            yield full
+        else:
+            yield from signature_lines(full, value)
+            if inspect.isclass(value) and issubclass(value, BaseEstimator):
+                yield from attribute_lines(full, value())
+
+
+def command_lines():
+    for name, command in get_command(app).commands.items():
+        yield f"workbench {name}"
+        for own in command.params:
+            default = "required" if own.required else repr(own.default)
+            yield f"workbench {name} {'/'.join((*own.opts, *own.secondary_opts))} = {default}"
+
+
+@pytest.fixture
+def results(model, audit, chat_lm, demo, bank, text_encoder):
+    """One of every kind of object that the API hands out."""
+    lm, example = chat_lm, demo[0]
+    options = {
+        "hypernetwork_steps": 0,
+        "stress": (),
+        "max_new_tokens": 1,
+        "text_encoder": text_encoder,
+    }
+    parametric = wb.audit_parametric(lm, demo, bank=bank, **options)
+    adapter, cache = next(iter(bank.values())), wb.capture(model, model.splits.train, "soft_token")
+    train, _, test = model.splits
+    return {
+        "LanguageModel": lm,
+        "Row": wb.adapters.question_row(example),
+        "Edit": wb.Edit("blocks.0.hook_mlp_out", "prompt", abs),
+        "Dataset": demo,
+        "Splits": model.splits,
+        "Example": example,
+        "Graph": example.graph,
+        "Passage": example.passages[0],
+        "QuestionAnswer": example.passages[0].pairs[0],
+        "Counterfactual": example.counterfactual,
+        "trained model": model,
+        "settings": model.settings,
+        "wrapped model": wb.wrap(
+            model.tokens, train=train, test=test, lm=lm, text_encoder=text_encoder
+        ),
+        "Audit": audit,
+        "Verdict": audit.verdict,
+        "Geometry": audit.geometry,
+        "Decoding": audit.decoding,
+        "Comparison": wb.compare(audit, audit),
+        "Cache": cache,
+        "Sweep": probes.sweep(cache, "answer", permutations=0),
+        "Bank": bank,
+        "Adapter": adapter,
+        "LowRank": next(iter(adapter.factors().values())),
+        "Hypernetwork": wb.adapters.train_hypernetwork(lm, bank, steps=0, warmup_steps=1),
+        "ParametricAudit": parametric,
+        "TableResult": parametric.arms,
+        "Specificity": parametric.specificity,
+        "Similarity": parametric.similarity,
+        "PKS": parametric.pks,
+        "Explorer": wb.explore(audit),
+    }
+
+
+def test_the_public_surface_is_the_promised_one(results, tmp_path):
+    found = [*module_lines("wb", wb), *module_lines("probes", probes), *command_lines()]
+    found += [line for name, result in results.items() for line in attribute_lines(name, result)]
+    (actual := tmp_path / PROMISED.name).write_text("\n".join(found) + "\n")
+    promised = set(PROMISED.read_text().splitlines())
+    assert not promised - set(found), "This breaks programs that were written against a release."
+    assert not set(found) - promised, f"Make these private, or promise them: {actual} has them all."
