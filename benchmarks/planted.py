@@ -74,7 +74,7 @@ def planted_audit(source: str, seed: int, correlated: bool, size: int = 150) -> 
     def token(example: wb.Example) -> np.ndarray:
         if source == "constant":
             return centre
-        noise = _rng(seed, example.id, example.graph.key).normal(size=WIDTH)
+        noise = _rng(seed, example.id, example.graph._key).normal(size=WIDTH)
         if source == "noise":
             signal = 0.0
         elif source == "question only":

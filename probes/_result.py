@@ -46,6 +46,7 @@ class Sweep:
             constant prediction's.
         effect: The share of the gap from `reference` to 1 that `score` closes.
         predictions: The held-out predictions behind `score`, indexed by example id.
+        setup: The sweep's options, and in `sites` the `provenance` of a cache.
     """
 
     best_site: str
@@ -58,6 +59,7 @@ class Sweep:
     reference: float
     effect: float
     predictions: pd.DataFrame
+    setup: dict[str, Any]
     _sites: pd.DataFrame
     _by_site: dict[str, dict[str, np.ndarray]]
 
@@ -112,6 +114,7 @@ class Sweep:
             xaxis={"title": "site", "type": "category"},
             yaxis={"title": f"held-out {self.metric.replace('_', ' ')}, 95% interval"},
             height=400,
+            meta={"source": {"kind": "Sweep", "setup": self.setup}},
             margin={"l": 60, "r": 20, "t": 30, "b": 50},
         )
 

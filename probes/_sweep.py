@@ -70,7 +70,8 @@ def sweep(
     _check_count("permutations", permutations, 0)
 
     rows = Rows(sites)
-    labels = rows.column(labels) if isinstance(labels, str) else labels
+    named = labels if isinstance(labels, str) else None
+    labels = labels if named is None else rows.column(named)
     if metric == "auto" and isinstance(getattr(labels, "dtype", None), pd.CategoricalDtype):
         metric = "accuracy"
     task = make_task(rows.align(labels, "labels"), metric)
@@ -90,7 +91,20 @@ def sweep(
     search.prepare(baseline, permutations, control, mdl)
     for name in tqdm(rows.names, "Probing", unit="site", delay=2, disable=not progress):
         search.add(name, rows.read(name))
-    return search.result(rows.ids)
+    setup = {
+        "labels": named,
+        "probe": probe,
+        "metric": task.metric,
+        "examples": len(groups),
+        "groups": int(groups.max()) + 1,
+        "baseline": baseline is not None,
+        "folds": int(folds),
+        "permutations": int(permutations),
+        "seed": int(seed),
+        "penalties": [penalty for penalty in model.penalties.tolist() if not np.isnan(penalty)],
+        "sites": getattr(rows.sites, "provenance", None),
+    }
+    return search.result(rows.ids, setup)
 
 
 class _Search:
@@ -164,7 +178,7 @@ class _Search:
             row |= {"code_length": bits, "compression": self.reference_bits / bits}
         self.table.append(row)
 
-    def result(self, ids: pd.Index) -> Sweep:
+    def result(self, ids: pd.Index, setup: dict[str, Any]) -> Sweep:
         table = pd.DataFrame(self.table)
         table["p_value"] = corrected = self._p_values(table["score"].to_numpy())
         held_out = [result for _, result in self.winners.values()]
@@ -182,6 +196,7 @@ class _Search:
             # A perfect reference leaves nothing to gain.
             effect=(score - reference) / (1 - reference) if reference < 1 - 1e-12 else 0.0,
             predictions=self._predictions(held_out, ids),
+            setup=setup,
             _sites=table,
             _by_site=self.by_site,
         )

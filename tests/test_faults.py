@@ -14,6 +14,7 @@ from tests.scale.jobs import Jobs, assert_same, before, die
 from tests.scale.processes import launch, succeeded
 from tests.tiny import hooks_left_on
 from workbench.graph import trainer
+from workbench.lm.identity import model_provenance
 
 NAMES = ("training", "audit", "capture", "bank")
 KINDS = ("forward", "half written", "renamed")
@@ -36,7 +37,7 @@ def faults(jobs, out, strike):
 
     jobs.untrained  # noqa: B018 - made now, so that its work is not the job's.
     with ExitStack() as stack:
-        stack.enter_context(before(jobs.lm.blocks[1].mlp, "forward", lambda *_: strike("forward")))
+        stack.enter_context(before(jobs.lm._blocks[1].mlp, "forward", lambda *_: strike("forward")))
         stack.enter_context(patch.object(Path, "replace", renaming))
         # Checkpoints between validations too, as in a slow run.
         stack.enter_context(patch.object(trainer, "_SECONDS_BETWEEN_CHECKPOINTS", -1))
@@ -85,7 +86,7 @@ def jobs(text_encoder):
 def test_an_interrupt_leaves_the_model_usable_and_a_rerun_finishes(name, jobs, tmp_path):
     expected, points, files = undisturbed(jobs, name, tmp_path / "whole")
     rows = [wb.Row(question="what colour is the box?", answer="red")]
-    answered, provenance = jobs.lm.run(rows), jobs.lm.provenance()
+    answered, provenance = jobs.lm.run(rows), model_provenance(jobs.lm)
     for point in drawn(points, name):
         out = tmp_path / str(point)
         # Kept while the rerun goes on, as a notebook keeps the traceback and all that it holds.
@@ -93,7 +94,7 @@ def test_an_interrupt_leaves_the_model_usable_and_a_rerun_finishes(name, jobs, t
             disturbed(jobs, name, out, point, interrupt)
         assert hooks_left_on(jobs.lm.hf_model) == []
         assert torch.is_grad_enabled()
-        assert jobs.lm.provenance() == provenance
+        assert model_provenance(jobs.lm) == provenance
         assert jobs.lm.run(rows).equals(answered)
         assert_same(getattr(jobs, name)(out), expected)
         assert names_in(out) == files

@@ -10,7 +10,6 @@ from .analysis.geometry import geometry as geometry
 from .analysis.stored import load_audit as load_audit
 from .analysis.tokens.audit import audit as audit
 from .analysis.tokens.decoding import decode as decode
-from .analysis.tokens.result import Audit as Audit
 from .data.bm25 import retrieve_passages as retrieve_passages
 from .data.dataset import Dataset as Dataset
 from .data.labels import load_labels as load_labels
@@ -30,7 +29,6 @@ from .graph.pyg import wrap_pyg as wrap_pyg
 from .graph.runs import load_run as load_run
 from .graph.runs import train as train
 from .lm.loading import load_model as load_model
-from .lm.model import LanguageModel as LanguageModel
 from .lm.rows import Edit as Edit
 from .lm.rows import Row as Row
 from .parametric.bank_files import load_adapters as load_adapters

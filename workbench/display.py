@@ -9,7 +9,9 @@ import pandas as pd
 def format_number(value: float) -> str:
     """Four significant digits, or as many as it takes to tell a cosine from 1."""
     if 0.9995 <= abs(value) < 1:
-        return f"{value:.6f}"
+        return next(
+            text for digits in range(6, 18) if abs(float(text := f"{value:.{digits}f}")) < 1
+        )
     return f"{value:.4g}"
 
 

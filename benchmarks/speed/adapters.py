@@ -23,7 +23,7 @@ def job(scratch: Path) -> Job:
     lm = model(CHAT)
     bank = random_bank(lm, _QUESTIONS * _EACH, scratch / "bank")
     chosen = np.random.default_rng(0).permutation(bank.ids).reshape(_QUESTIONS, _EACH).tolist()
-    folders = {key: bank.export(key, scratch / key) for key in bank}
+    folders = {key: wb.adapters.write_peft(bank[key], scratch / key) for key in bank}
     # Without the gold answer, which would let our runner skip some decoding.
     plain = [
         replace(wb.adapters.question_row(example), answer=None)
@@ -33,7 +33,7 @@ def job(scratch: Path) -> Job:
         replace(row, adapters=tuple(bank[key] for key in keys))
         for row, keys in zip(plain, chosen, strict=True)
     ]
-    prompts = [lm.prompter.encode(row).prompt for row in rows]
+    prompts = [lm._prompter.encode(row).prompt for row in rows]
     base = copy.deepcopy(lm.hf_model)
 
     def merged(peft: Any, keys: list[str], name: str) -> Any:
@@ -50,7 +50,7 @@ def job(scratch: Path) -> Job:
         inputs = lm.tokenizer.pad({"input_ids": batch}, padding_side="left", return_tensors="pt")
         outputs = peft.generate(**inputs, max_new_tokens=_NEW_TOKENS, do_sample=False, **options)
         new = outputs[:, inputs.input_ids.shape[1] :].tolist()
-        return [lm.prompter.output_text(rows[0], tokens) for tokens in new]
+        return [lm._prompter.output_text(rows[0], tokens) for tokens in new]
 
     @torch.no_grad()
     def one_by_one() -> list[str]:

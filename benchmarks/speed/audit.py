@@ -15,6 +15,7 @@ from benchmarks.speed.timing import OURS, Job
 from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.plan import EMPTY_QUESTION, Options, plan_audit
+from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 
 _EXAMPLES = 32
@@ -28,9 +29,9 @@ def job(scratch: Path) -> Job:
         Subject(run, run.splits.test[:_EXAMPLES], 0), Options(interventions="all"), None
     )
     # Our runner would skip a repeated condition, and the peer should not pay for one either.
-    distinct = {tuple(row.key() for row in rows): name for name, rows in plan.rows.items()}
+    distinct = {tuple(row._key() for row in rows): name for name, rows in plan.rows.items()}
     conditions = {name: plan.rows[name] for name in distinct.values() if name != EMPTY_QUESTION}
-    items = [lm.prompter.encode(row) for rows in conditions.values() for row in rows]
+    items = [lm._prompter.encode(row) for rows in conditions.values() for row in rows]
 
     def ours() -> pd.DataFrame:
         return run_conditions(lm.run, conditions, max_new_tokens=plan.max_new_tokens)
@@ -54,7 +55,7 @@ def job(scratch: Path) -> Job:
     )
 
 
-def _embedded(lm: wb.LanguageModel, item: Encoded, ids: list[int]) -> torch.Tensor:
+def _embedded(lm: LanguageModel, item: Encoded, ids: list[int]) -> torch.Tensor:
     embeddings = lm.hf_model.get_input_embeddings()(torch.tensor(ids))
     if item.row.soft_tokens is not None:
         embeddings[item.parts["soft_token"]] = item.row.soft_tokens
@@ -62,36 +63,36 @@ def _embedded(lm: wb.LanguageModel, item: Encoded, ids: list[int]) -> torch.Tens
 
 
 @torch.inference_mode()
-def _generate(lm: wb.LanguageModel, items: Sequence[Encoded], limit: int) -> list[str]:
+def _generate(lm: LanguageModel, items: Sequence[Encoded], limit: int) -> list[str]:
     prompts = [_embedded(lm, item, item.prompt) for item in items]
     mask = [torch.ones(len(prompt), dtype=torch.long) for prompt in prompts]
 
     def finished(ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
         """The same rule as ours, so that the peer does not run on past an answer's line."""
-        return torch.tensor([lm.prompter.is_finished(items[0].row, own) for own in ids.tolist()])
+        return torch.tensor([lm._prompter.is_finished(items[0].row, own) for own in ids.tolist()])
 
     generated = lm.hf_model.generate(
         inputs_embeds=pad_sequence(prompts, batch_first=True, padding_side="left"),
         attention_mask=pad_sequence(mask, batch_first=True, padding_side="left"),
         max_new_tokens=limit,
         do_sample=False,
-        pad_token_id=lm.prompter.end_id,
+        pad_token_id=lm._prompter.end_id,
         stopping_criteria=[finished],
     )
-    return [lm.prompter.output_text(items[0].row, own) for own in generated.tolist()]
+    return [lm._prompter.output_text(items[0].row, own) for own in generated.tolist()]
 
 
 @torch.inference_mode()
-def _nll(lm: wb.LanguageModel, item: Encoded) -> float:
+def _nll(lm: LanguageModel, item: Encoded) -> float:
     labels = torch.tensor([[-100] * len(item.prompt) + item.answer])
     embeddings = _embedded(lm, item, item.prompt + item.answer)[None]
     loss = lm.hf_model(inputs_embeds=embeddings, labels=labels, use_cache=False).loss
     return float(loss) * len(item.answer)
 
 
-def _useful_flop(lm: wb.LanguageModel, items: Sequence[Encoded], results: pd.DataFrame) -> float:
+def _useful_flop(lm: LanguageModel, items: Sequence[Encoded], results: pd.DataFrame) -> float:
     """The linear layers' products, once for each distinct real token. Attention is not counted."""
-    blocks = sum(module.weight.numel() for module in lm.linears.values())
+    blocks = sum(module.weight.numel() for module in lm._linears.values())
     head = lm.hf_model.get_output_embeddings().weight.numel()
     total = 0
     for item, result in zip(items, results.itertuples(), strict=True):

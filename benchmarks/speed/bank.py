@@ -39,8 +39,8 @@ def job(scratch: Path) -> Job:
             )
             rows = training_rows(passage, settings.max_passage_tokens)
             for row in schedule(rows, settings.steps, settings.seed):
-                item = lm.prompter.encode(row)
-                ids = torch.tensor([[*item.prompt, *item.answer, lm.prompter.end_id]])
+                item = lm._prompter.encode(row)
+                ids = torch.tensor([[*item.prompt, *item.answer, lm._prompter.end_id]])
                 optimizer.zero_grad()
                 peft(input_ids=ids, labels=ids, use_cache=False).loss.backward()
                 optimizer.step()

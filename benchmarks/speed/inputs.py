@@ -9,6 +9,7 @@ import torch
 
 import workbench as wb
 from workbench.lm.adapters import Base
+from workbench.lm.model import LanguageModel
 from workbench.parametric.bank import Bank
 from workbench.parametric.bank_files import open_shards, write_shard
 from workbench.parametric.cohort import ffn_layout
@@ -21,11 +22,11 @@ _SHARD = 16
 
 
 @cache
-def model(name: str) -> wb.LanguageModel:
+def model(name: str) -> LanguageModel:
     return wb.load_model(name, device="cpu")
 
 
-def texts(lm: wb.LanguageModel, lengths: Sequence[int]) -> list[str]:
+def texts(lm: LanguageModel, lengths: Sequence[int]) -> list[str]:
     """Distinct stretches of the demo's passages, each of about that many tokens."""
     ids = lm.tokenizer(" ".join(map(str, wb.load_data("demo").passages)), verbose=False).input_ids
     starts = np.random.default_rng(0).permutation(len(ids) - max(lengths))
@@ -35,7 +36,7 @@ def texts(lm: wb.LanguageModel, lengths: Sequence[int]) -> list[str]:
     ]
 
 
-def random_bank(lm: wb.LanguageModel, count: int, folder: Path) -> Bank:
+def random_bank(lm: LanguageModel, count: int, folder: Path) -> Bank:
     """P-RAG's shapes, on disk as a trained bank is. Weak, so that outputs keep their length."""
     layout, generator = ffn_layout(lm, BankSettings()), torch.Generator().manual_seed(0)
     start, shards = layout.initial(0), []

@@ -111,12 +111,12 @@ def test_a_cache_goes_straight_into_the_probes(lm, model, toy):
     )
     assert probes.sweep(cache, shuffled, permutations=39).score == by_name.score > 0.8
     tokens = wb.capture(model, toy[::-1], "soft_token")
-    assert wb.decode(tokens, toy, text_encoder=model.text_encoder).design == "conditional"
+    assert wb.decode(tokens, toy, text_encoder=model._text_encoder).design == "conditional"
 
 
 def test_it_stops_at_the_last_layer_needed(lm):
     calls = []
-    with lm.blocks[1].register_forward_pre_hook(lambda *_: calls.append(1)):
+    with lm._blocks[1].register_forward_pre_hook(lambda *_: calls.append(1)):
         wb.capture(lm, TEXTS, "blocks.0.*")
         assert calls == []
         wb.capture(lm, TEXTS, "blocks.1.hook_mlp_out")
@@ -149,7 +149,7 @@ def test_nothing_stale_is_served(tmp_path):
         pytest.raises(wb.WorkbenchError, match=r"model\.hooks"),
     ):
         wb.capture(lm, TEXTS, SITE, out=tmp_path)
-    lm.blocks[0].mlp.up_proj.weight.data[0, 0] += 1e-4
+    lm._blocks[0].mlp.up_proj.weight.data[0, 0] += 1e-4
     with pytest.raises(wb.WorkbenchError, match=r"model\.weights"):
         wb.capture(lm, TEXTS, SITE, out=tmp_path)
     assert np.array_equal(wb.load_cache(tmp_path)[SITE], first)

@@ -64,7 +64,7 @@ def test_a_model_is_measured_at_each_stage(model):
         "projector_hidden",
         "soft_token",
     ]
-    pooled = [model.text_encoder(example.graph.nodes).mean(axis=0) for example in test]
+    pooled = [model._text_encoder(example.graph.nodes).mean(axis=0) for example in test]
     assert result.stages.cosine["node_features"] == pytest.approx(cosine(pooled))
     assert (
         result.stages.cosine["soft_token"]

@@ -44,8 +44,8 @@ def test_only_the_token_changes(name, subject):
     assert [replace(row, soft_tokens=None).key() for row in changed] == [
         replace(row, soft_tokens=None).key() for row in real
     ]
-    assert ([row.key() for row in changed] == [row.key() for row in real]) == (name == "real")
-    assert [row.key() for row in changed] == [row.key() for row in subject.rows(name, text=True)]
+    assert ([row._key() for row in changed] == [row._key() for row in real]) == (name == "real")
+    assert [row._key() for row in changed] == [row._key() for row in subject.rows(name, text=True)]
     assert not any(row.evidence for row in subject.rows(name, text=False))
 
 

@@ -78,7 +78,9 @@ def asked(monkeypatch):
 
 
 def test_each_arm_gets_its_own_evidence_and_the_judge_is_heard(chat_lm, demo, bank, asked):
-    dynamic = Bank(replace(adapter, key=adapter.key + "d", weight=0.5) for adapter in bank.values())
+    dynamic = Bank(
+        replace(adapter, key=adapter._key + "d", weight=0.5) for adapter in bank.values()
+    )
     result = wb.adapters.arms(
         chat_lm,
         demo,
@@ -184,7 +186,7 @@ def test_one_shared_adapter_plus_noise_is_not(learnable, strength, label):
     shared = wb.adapters.merge(trained.values(), weights=[strength / 16] * 16)
     torch.manual_seed(0)
     planted = Bank(
-        Adapter.holding(
+        Adapter._holding(
             key,
             f"{key}{label}",
             {

@@ -23,7 +23,7 @@ def lens_pairs(lm, model, prompt, response, soft=None):
         len(lm.tokenizer(response).input_ids),
         [],
     )
-    blocks = model.base_model.get_submodule(lm.family.blocks)
+    blocks = model.base_model.get_submodule(lm._family.blocks)
     handles = [
         module.register_forward_hook(lambda _, __, out: seen.append(out[0]))
         for block in blocks
@@ -36,7 +36,7 @@ def lens_pairs(lm, model, prompt, response, soft=None):
 
     def lens(states):
         logits = model.get_output_embeddings()(
-            model.base_model.get_submodule(lm.family.final_norm)(states)
+            model.base_model.get_submodule(lm._family.final_norm)(states)
         )
         return softmax(logits[-count - 1 : -1].double().numpy(), axis=-1)
 

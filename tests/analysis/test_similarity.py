@@ -17,7 +17,7 @@ MODULES = [
 
 def bank_of(all_factors):
     return Bank(
-        Adapter.holding(str(number), str(number), own, Base())
+        Adapter._holding(str(number), str(number), own, Base())
         for number, own in enumerate(all_factors)
     )
 

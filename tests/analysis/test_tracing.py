@@ -35,7 +35,7 @@ def reader(text_encoder):
         text=False,
         text_encoder=text_encoder,
     )
-    items = [lm.prompter.encode(row) for row in model.rows(model.splits.train)]
+    items = [lm._prompter.encode(row) for row in model.rows(model.splits.train)]
     batch, optimizer = Batch.of(items, lm.device), torch.optim.Adam(lm.hf_model.parameters(), 0.01)
     targets = torch.tensor([[item.answer[0], 0] for item in items])
     for _ in range(120):

@@ -21,8 +21,8 @@ DATA = Dataset(
 
 def test_graphs_number_nodes_by_first_mention_and_compare_without_order():
     assert Graph(("a", "b", "c"), ((0, "r", 1), (1, "s", 2))) == GRAPH
-    assert Graph.from_triples(GRAPH.triples[::-1]).key == GRAPH.key
-    assert Graph.from_triples([("b", "r", "a"), ("b", "s", "c")]).key != GRAPH.key
+    assert Graph.from_triples(GRAPH.triples[::-1]).key == GRAPH._key
+    assert Graph.from_triples([("b", "r", "a"), ("b", "s", "c")]).key != GRAPH._key
     with pytest.raises(WorkbenchError, match="points outside"):
         Graph(("a",), ((0, "r", 1),))
 
@@ -72,8 +72,8 @@ def test_a_sample_is_seeded_and_keeps_the_order():
     ],
 )
 def test_any_change_alters_the_fingerprint(change):
-    assert Dataset(list(DATA)).fingerprint == DATA.fingerprint
-    assert Dataset([replace(DATA[0], **change), *DATA[1:]]).fingerprint != DATA.fingerprint
+    assert Dataset(list(DATA))._fingerprint == DATA._fingerprint
+    assert Dataset([replace(DATA[0], **change), *DATA[1:]])._fingerprint != DATA._fingerprint
 
 
 def test_summary():

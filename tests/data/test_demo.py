@@ -30,7 +30,7 @@ def facts(example):
 
 @pytest.mark.parametrize("name", FINGERPRINTS)
 def test_the_world_is_the_same_everywhere_and_labelled(sets, name):
-    assert (len(sets[name]), sets[name].fingerprint) == (720, FINGERPRINTS[name])
+    assert (len(sets[name]), sets[name]._fingerprint) == (720, FINGERPRINTS[name])
     assert any(note.startswith("Synthetic") for note in sets[name].notes)
 
 

@@ -83,7 +83,7 @@ def test_empty_one_node_and_edgeless_graphs_shift_nothing(position, nodes, kept)
 def test_examples_linked_only_by_their_graph_stay_in_one_group(names):
     pair = [replace(item, group=name) for item, name in zip([OWNS, KNOWS], names, strict=True)]
     data = retrieve([*pair, Example("other", "dog", ("a",), Graph(("dog",)), group="own")])
-    assert data[0].graph.key != data[1].graph.key
+    assert data[0].graph._key != data[1].graph._key
     assert (data.groups, data["other"].group) == ([0, 0, 1], "own")
 
 
@@ -93,7 +93,7 @@ def test_groups_that_retrieval_joins_are_noted():
 
 
 def test_a_repeat_comes_from_the_cache(solved):
-    assert retrieve([OWNS, KNOWS]).fingerprint == retrieve([OWNS, KNOWS]).fingerprint
+    assert retrieve([OWNS, KNOWS])._fingerprint == retrieve([OWNS, KNOWS])._fingerprint
     assert len(solved) == 2
 
 

@@ -9,6 +9,7 @@ import shutil
 import sys
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -26,6 +27,16 @@ RUNS = {
     "age": {"encoder": "gat", "pooler": "sag"},
 }
 SITES = ["soft_token", "blocks.0.mlp.hook_post"]
+
+
+class _Unresolved(type(Path())):
+    def resolve(self):
+        return self
+
+
+def relative_names():
+    """A model's folder is recorded by its absolute path, which a fixture must not hold."""
+    return patch("workbench.hub.Path", _Unresolved)
 
 
 def train(lm, data, method):
@@ -119,4 +130,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    with relative_names():
+        main(Path(sys.argv[1]).absolute())

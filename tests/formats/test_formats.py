@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from tests.formats.make import RUNS, readings, train
+from tests.formats.make import RUNS, readings, relative_names, train
 from tests.tiny import toy_examples
 from workbench.store.manifest import FORMAT_PREFIX, FORMAT_VERSIONS
 
@@ -18,7 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
-    return wb.load_model("lm", device="cpu")
+    with relative_names():
+        yield wb.load_model("lm", device="cpu")
 
 
 def contents():

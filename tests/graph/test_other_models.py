@@ -174,7 +174,7 @@ def test_an_imported_checkpoint_gives_the_originals_likelihoods(
     )
     outcomes = model.run(model.rows(toy[:8]), max_new_tokens=0)
     assert outcomes.nll.tolist() == pytest.approx(
-        [original.nll(example, upstream_lm.tokenizer, model.text_encoder) for example in toy[:8]],
+        [original.nll(example, upstream_lm.tokenizer, model._text_encoder) for example in toy[:8]],
         rel=1e-4,
     )
     assert outcomes.evidence_cut.nunique() == 2

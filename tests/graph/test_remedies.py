@@ -20,6 +20,7 @@ from workbench.graph.network import Blueprint
 from workbench.graph.poolers import POOLERS
 from workbench.graph.settings import Settings
 from workbench.graph.two_stage import contrast_texts, info_nce, stage_examples
+from workbench.lm.identity import model_provenance
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 ODD_GRAPHS = [
@@ -31,7 +32,7 @@ ODD_GRAPHS = [
 
 
 def features_of(model, examples):
-    return featurize(examples, model.text_encoder, model.lm.device)
+    return featurize(examples, model._text_encoder, model.lm.device)
 
 
 def test_stage_two_leaves_the_encoder_and_its_statistics_unchanged(train_tiny):
@@ -58,7 +59,7 @@ def test_stage_one_never_runs_the_language_model(train_tiny, lm, monkeypatch):
     pretrain = training.pretrain
 
     def guarded(*arguments):
-        with lm.blocks[0].register_forward_pre_hook(
+        with lm._blocks[0].register_forward_pre_hook(
             lambda *_: pytest.fail("The language model ran.")
         ):
             return pretrain(*arguments)
@@ -214,7 +215,7 @@ def test_age_is_reproducible_resumable_and_independent_of_batching(
         )
         with pytest.raises(ZeroDivisionError):
             train_tiny("age", out=tmp_path, **options)
-    assert train_tiny("age", out=tmp_path, **options).provenance() == model.provenance()
+    assert train_tiny("age", out=tmp_path, **options)._provenance() == model._provenance()
     result = wb.tracing.key_nodes(model, examples[3])
     assert result.table.key.sum() == (5 if options else 3)
     assert result.table.probability.sum() == pytest.approx(1)
@@ -274,7 +275,7 @@ def test_lora_trains_beside_the_token_and_equals_peft(
     family, method, modules, train_tiny, toy, tmp_path
 ):
     lm = tiny_lm(family)
-    before = lm.provenance()
+    before = model_provenance(lm)
     model = train_tiny(
         method,
         lm=lm,
@@ -283,7 +284,7 @@ def test_lora_trains_beside_the_token_and_equals_peft(
         out=tmp_path / "run",
         **({"pretrain_steps": 1} if method == "two-stage" else {}),
     )
-    assert lm.provenance() == before
+    assert model_provenance(lm) == before
     rows = wb.load_run(tmp_path / "run", lm=lm).rows(toy[:3])
     factors = rows[0].adapters[0].factors().values()
     assert [(len(own.a), own.scale, bool(own.b.any())) for own in factors] == [
@@ -311,7 +312,7 @@ def test_a_users_own_modules_plug_in_and_are_not_changed(train_tiny, lm, toy, tm
     model = train_tiny(out=tmp_path, learning_rate=0.02, **mine)
     assert torch.equal(mine["projector"].weight, before)
     assert not torch.equal(model.network.projector[0].weight, before)
-    assert train_tiny(learning_rate=0.02, **mine).provenance() == model.provenance()
+    assert train_tiny(learning_rate=0.02, **mine)._provenance() == model._provenance()
     assert torch.equal(wb.load_run(tmp_path, lm=lm, **modules()).tokens(toy), model.tokens(toy))
     for call, message in [
         (lambda: wb.load_run(tmp_path, lm=lm), "your own encoder, pooler, projector"),

@@ -10,6 +10,7 @@ from tests.tiny import hooks_left_on, save_tiny_text_encoder, tiny_lm
 from workbench.graph.settings import resolve_settings
 from workbench.graph.trainer import Trainer
 from workbench.graph.verbalize import graph_text
+from workbench.lm.identity import model_provenance
 
 ODD_GRAPHS = [
     wb.Graph(),
@@ -30,12 +31,12 @@ ODD_GRAPHS = [
     ],
 )
 def test_each_method_learns_and_reads_only_its_own_input(method, options, train_tiny, toy, lm):
-    before = lm.provenance()
+    before = model_provenance(lm)
     model = train_tiny(method, learning_rate=0.02, **options)
     assert model.history.step.tolist() == [0, 2, 4, 6]
     assert model.history.validation_loss.min() < model.history.validation_loss[0]
     assert model.history.cosine.notna().all()
-    assert lm.provenance() == before
+    assert model_provenance(lm) == before
     assert all(weight.grad is None for weight in lm.hf_model.parameters())
     own, new_graph, new_question = model.tokens(
         [toy[0], replace(toy[0], graph=toy[1].graph), replace(toy[0], question="why?")]
@@ -83,7 +84,7 @@ def test_odd_graphs_work_anywhere_in_a_batch(encoder, train_tiny, toy):
 
     for shift in range(0, 12, 3):
         order = [(i + shift + 1) % 12 for i in range(12)]
-        features = featurize([data[i] for i in order], model.text_encoder, model.lm.device)
+        features = featurize([data[i] for i in order], model._text_encoder, model.lm.device)
         torch.testing.assert_close(model.network(features).stages["soft_token"].cpu(), alone[order])
 
 
@@ -120,10 +121,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
     assert hooks_left_on(model.lm.hf_model) == []
     resumed = train_tiny(out=tmp_path)
     assert taken[stop_at + 1] == stop_at - 1
-    assert resumed.provenance() == model.provenance()
+    assert resumed._provenance() == model._provenance()
     pd.testing.assert_frame_equal(resumed.history, model.history)
     steps = len(taken)
-    assert train_tiny(out=tmp_path).provenance() == model.provenance()
+    assert train_tiny(out=tmp_path)._provenance() == model._provenance()
     assert len(taken) == steps
 
 
@@ -156,9 +157,9 @@ def test_any_changed_setting_weight_or_input_is_another_run(train_tiny, toy, tmp
 def test_training_leaves_the_global_random_state_and_works_under_no_grad(train_tiny, model):
     state = torch.get_rng_state()
     with torch.no_grad():
-        assert train_tiny().provenance() == model.provenance()
+        assert train_tiny()._provenance() == model._provenance()
     assert torch.equal(torch.get_rng_state(), state)
-    assert train_tiny(seed=1).provenance()["network"] != model.provenance()["network"]
+    assert train_tiny(seed=1)._provenance()["network"] != model._provenance()["network"]
 
 
 def test_bad_input_is_refused_before_anything_is_written(train_tiny, toy, tmp_path):

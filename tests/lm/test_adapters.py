@@ -11,6 +11,8 @@ from peft import PeftModel
 import workbench as wb
 from tests.tiny import WIDTH, hooks_left_on, save_peft_adapter, tiny_hf_model, tiny_lm
 from workbench.lm.batching import Batch
+from workbench.lm.forward import forward
+from workbench.lm.logits import unembed
 from workbench.parametric.merging import norm_matched_random
 
 FAMILIES = ["llama", "gpt2", "gpt_neox"]
@@ -19,8 +21,10 @@ TEXTS = ["the cat sat on a mat and saw", "a dog", "what colour is the box?"]
 
 @torch.no_grad()
 def our_logits(lm, rows):
-    batch = Batch.of([lm.prompter.encode(row) for row in rows], lm.device)
-    return [own[kept] for own, kept in zip(lm.unembed(lm.forward(batch)), batch.mask, strict=True)]
+    batch = Batch.of([lm._prompter.encode(row) for row in rows], lm.device)
+    return [
+        own[kept] for own, kept in zip(unembed(lm, forward(lm, batch)), batch.mask, strict=True)
+    ]
 
 
 @torch.no_grad()
@@ -46,7 +50,7 @@ def dense(adapter):
 def test_a_mixed_batch_equals_peft_row_by_row(family, tmp_path):
     lm = tiny_lm(family)
     before = copy.deepcopy(lm.hf_model.state_dict())
-    down = lm.family.ffn_down
+    down = lm._family.ffn_down
     models = [
         save_peft_adapter(
             lm.hf_model, tmp_path / "a", rank_pattern={down: 5}, alpha_pattern={down: 3}
@@ -78,7 +82,7 @@ def test_adapters_follow_their_rows_as_others_finish(tmp_path, monkeypatch):
     for seed, rank in enumerate((2, 2, 20)):
         save_peft_adapter(lm.hf_model, tmp_path / str(seed), seed=seed, r=rank)
     bank = wb.load_adapters(tmp_path)
-    monkeypatch.setattr(lm.prompter, "is_finished", lambda row, tokens: len(tokens) > int(row.id))
+    monkeypatch.setattr(lm._prompter, "is_finished", lambda row, tokens: len(tokens) > int(row.id))
     rows = [
         replace(
             row(TEXTS[n % 3], bank[str(n % 2)], bank["2"].scaled(n - 2)),
@@ -103,7 +107,7 @@ def test_a_merge_equals_pefts_and_the_dense_sum_and_exports_back(family, tmp_pat
         seed=1,
         r=5,
         use_rslora=True,
-        target_modules=[lm.family.ffn_down],
+        target_modules=[lm._family.ffn_down],
     )
     model.load_adapter(tmp_path / "in" / "b", "b")
     summed = copy.deepcopy(lm.hf_model)
@@ -126,7 +130,7 @@ def test_a_merge_equals_pefts_and_the_dense_sum_and_exports_back(family, tmp_pat
     model.base_model.set_adapter(["default", "b"])
     close(our_logits(lm, [row(TEXTS[0], *bank.values())])[0], their_logits(model, lm, TEXTS[0]))
     with pytest.raises(wb.WorkbenchError, match="already holds"):
-        bank.export("a", tmp_path / "out")
+        wb.adapters.write_peft(bank["a"], tmp_path / "out")
 
 
 def test_upstreams_merge_averages_factors_without_the_scale(bank):

@@ -42,7 +42,7 @@ def test_sites_are_what_their_names_say(family):
 def test_an_early_lens_equals_the_model_cut_at_that_layer(family):
     lm = tiny_lm(family)
     shallow = copy.deepcopy(lm.hf_model)
-    del shallow.base_model.get_submodule(lm.family.blocks)[1]
+    del shallow.base_model.get_submodule(lm._family.blocks)[1]
     seen, _ = record(lm)
     torch.testing.assert_close(
         lm.lens(seen["blocks.0.hook_resid_post"]), shallow(IDS, use_cache=False).logits
@@ -110,7 +110,7 @@ def test_the_users_model_is_unchanged_even_after_an_interrupt(fault):
     with pytest.raises(fault), lm.hooks([("blocks.1.*", fail)]):
         lm.run([ROW])
     assert hooks_left_on(model) == []
-    assert not lm.points.in_use
+    assert not lm._points.in_use
     assert all(module.training for module in model.modules())
     assert all(weight.requires_grad for weight in model.parameters())
     assert list(model.state_dict()) == list(before)

@@ -8,6 +8,7 @@ import workbench as wb
 from tests.tiny import tiny_hf_model, tiny_lm, tiny_tokenizer
 from workbench.hub import loading_from_hub
 from workbench.lm.families import FAMILIES
+from workbench.lm.identity import checkpoint_id, model_provenance
 
 ROW = wb.Row(question="what colour", answer="red")
 
@@ -25,8 +26,8 @@ def test_a_bfloat16_checkpoint_loads_in_float32_on_the_cpu(family, tmp_path):
     halved = wb.load_model(tmp_path, device="cpu", dtype="bfloat16")
     assert halved.dtype == torch.bfloat16
     assert halved.lens(torch.ones(32)).dtype == torch.float32
-    assert halved.checkpoint_id() == lm.checkpoint_id()
-    assert halved.provenance() != lm.provenance()
+    assert checkpoint_id(halved) == checkpoint_id(lm)
+    assert model_provenance(halved) != model_provenance(lm)
 
 
 def test_a_loaded_half_precision_model_is_kept_but_warned_about():
@@ -60,12 +61,12 @@ def test_a_wrong_table_entry_is_refused(wrong, message, monkeypatch):
 
 def test_provenance_changes_with_any_weight_and_under_hooks():
     lm = tiny_lm()
-    before = lm.provenance()
-    assert before == tiny_lm().provenance()
+    before = model_provenance(lm)
+    assert before == model_provenance(tiny_lm())
     with lm.hooks([("soft_token", print)]):
-        assert lm.provenance() != lm.provenance()
-    lm.blocks[1].mlp.up_proj.weight.data[3, 3] += 1e-6
-    assert lm.provenance() != before
+        assert model_provenance(lm) != model_provenance(lm)
+    lm._blocks[1].mlp.up_proj.weight.data[3, 3] += 1e-6
+    assert model_provenance(lm) != before
 
 
 def test_bad_models_are_refused_with_the_cause(tmp_path, text_encoder):

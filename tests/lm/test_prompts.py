@@ -20,7 +20,7 @@ def test_parts_cover_their_own_text_and_the_whole_prompt(chat):
     row = wb.Row(
         question="what is 猫?", evidence="café cat", answer="red", soft_tokens=torch.ones(2, WIDTH)
     )
-    item = lm.prompter.encode(row)
+    item = lm._prompter.encode(row)
     assert [text_of(lm, item, part) for part in ("evidence", "question", "answer")] == [
         "café cat",
         "what is 猫?",
@@ -36,8 +36,8 @@ def test_a_chat_prompt_equals_the_tokenizers_own_and_ends_its_turn():
     expected = lm.tokenizer.apply_chat_template(
         [{"role": "user", "content": "a cat"}], add_generation_prompt=True
     )
-    assert lm.prompter.encode(wb.Row(question="a cat")).prompt == expected["input_ids"]
-    assert lm.tokenizer.decode([lm.prompter.end_id]) == "<|done|>"
+    assert lm._prompter.encode(wb.Row(question="a cat")).prompt == expected["input_ids"]
+    assert lm.tokenizer.decode([lm._prompter.end_id]) == "<|done|>"
 
 
 def test_a_sentencepiece_answer_is_tokenised_as_in_the_running_text():
@@ -68,7 +68,7 @@ def test_a_long_prompt_loses_only_evidence(family):
         answer="red",
         soft_tokens=torch.ones(3, WIDTH),
     )
-    item = lm.prompter.encode(long, 32)
+    item = lm._prompter.encode(long, 32)
     assert 150 < len(item.prompt) <= 256 - 32
     assert text_of(lm, item, "question") == "what colour?"
     assert len(item.parts["soft_token"]) == 3
@@ -78,7 +78,7 @@ def test_a_long_prompt_loses_only_evidence(family):
 
 def test_the_evidence_limit_counts_tokens():
     lm = tiny_lm()
-    item = lm.prompter.encode(
+    item = lm._prompter.encode(
         wb.Row(question="a", evidence=" the cat sat on a mat", evidence_limit=3)
     )
     assert text_of(lm, item, "evidence") == "the cat sat"

@@ -98,7 +98,7 @@ def test_the_gold_answer_never_changes_the_output(family):
 
 def count_lines(lm):
     lines = []
-    lm.blocks[0].register_forward_hook(lambda _, args, __: lines.append(len(args[0])))
+    lm._blocks[0].register_forward_hook(lambda _, args, __: lines.append(len(args[0])))
     return lines
 
 

@@ -30,7 +30,7 @@ def test_an_adapter_trained_in_a_batch_equals_peft_training_it_alone(family, dem
     assert together.training.steps.nunique() > 1
     layout = ffn_layout(lm, BankSettings())
     start = wb.adapters.write_peft(
-        Adapter.holding("start", "", layout.factors(layout.initial(0)), Base()), tmp_path
+        Adapter._holding("start", "", layout.factors(layout.initial(0)), Base()), tmp_path
     )
     for passage in passages[2:]:
         model = PeftModel.from_pretrained(

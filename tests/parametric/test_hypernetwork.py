@@ -26,7 +26,7 @@ def test_it_learns_and_serves_only_unseen_passages(network, bank, demo):
     )
     assert history[["lm_loss", "kl"]].notna().all(axis=1).tolist() == [False] * 40 + [True] * 2
     assert (
-        len({adapter.key for adapter in network.adapters(demo.passages[8:]).values()})
+        len({adapter._key for adapter in network.adapters(demo.passages[8:]).values()})
         == len(demo.passages) - 8
     )
     with pytest.raises(wb.WorkbenchError, match="was trained on"):
@@ -59,7 +59,7 @@ def test_its_bank_is_merged_by_the_rule_it_was_trained_for(chat_lm, bank, demo):
     made = network.adapters(unseen)
     (merged,) = made.of(unseen)
     assert {own.scale for adapter in made.values() for own in adapter.factors().values()} == {1}
-    assert merged.key == wb.adapters.merge(made.values(), rule="average_factors").key
+    assert merged._key == wb.adapters.merge(made.values(), rule="average_factors").key
     with pytest.raises(wb.WorkbenchError, match="scaled adapters"):
         wb.adapters.merge([merged.scaled(0)], rule="average_factors")
 
@@ -98,8 +98,8 @@ def test_the_three_losses_equal_those_computed_with_peft(network, chat_lm, bank,
         for module, update in made.factors().items()
         for ours, theirs in zip(update[:2], taught.factors()[module][:2], strict=True)
     ]
-    states, trained = passage_states(chat_lm, [passage], 256), copy.deepcopy(network.network)
-    item = chat_lm.prompter.encode(
+    states, trained = passage_states(chat_lm, [passage], 256), copy.deepcopy(network._network)
+    item = chat_lm._prompter.encode(
         replace(wb.Row(question=passage.text, verbatim=True), adapters=(taught,))
     )
     assert output_losses(chat_lm, trained, states, [item]) == pytest.approx(

@@ -232,7 +232,7 @@ def embed(texts):
 
 
 def tokens(examples):
-    return 1 + 0.01 * embed([own.graph.key for own in examples])
+    return 1 + 0.01 * embed([own.graph._key for own in examples])
 
 
 model = wb.wrap(tokens, train=data[:30], test=data[30:], lm=lm, text_encoder=embed)

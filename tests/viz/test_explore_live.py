@@ -11,7 +11,7 @@ from workbench.graph.verbalize import graph_text
 def plain_probability(model, example, token, answer, *, text):
     """By Transformers alone: the product of the answer's tokens' probabilities."""
     lm = model.lm
-    evidence = graph_text(example.graph, model.graph_format) + "\n" if text else ""
+    evidence = graph_text(example.graph, model._graph_format) + "\n" if text else ""
     prompt = f"<|end|>{evidence}Question: {example.question}\nAnswer:"
     start, ids = len(lm.tokenizer(prompt).input_ids), lm.tokenizer(f"{prompt} {answer}").input_ids
     words = lm.hf_model.get_input_embeddings()(torch.tensor(ids))

@@ -129,7 +129,7 @@ def test_the_suffix_picks_a_results_table_or_its_figure(audit, model, tmp_path):
     assert table.score.tolist() == pytest.approx(audit.to_frame().score.tolist())
     wb.export(model, tmp_path / "run.html")
     (source,) = json.loads((tmp_path / "run.json").read_text(encoding="utf-8"))["sources"]
-    assert source["setup"]["network"] == model.provenance()["network"]
+    assert source["setup"]["network"] == model._provenance()["network"]
 
 
 def test_an_explorer_exports_its_current_view(audit, tmp_path):

@@ -21,6 +21,7 @@ from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.batching import plan_batches
 from workbench.lm.hooks import match_sites
+from workbench.lm.identity import model_provenance
 from workbench.lm.prompts import Encoded
 from workbench.lm.reading import check_parts, read_all, readable_sites, site_width
 from workbench.lm.runner import encode_rows
@@ -129,11 +130,11 @@ class _Job:
             "at": self.parts,
             "each_token": self.each_token,
             "keys": fingerprint(list(self.widths)),
-            "model": self.inputs.lm.provenance(),
+            "model": model_provenance(self.inputs.lm),
             # The main process's, as a row's edits have other keys in each.
             "inputs": workers.on_main(
                 lambda: fingerprint(
-                    [[item.row.key(), item.prompt, item.answer] for item in self.items]
+                    [[item.row._key(), item.prompt, item.answer] for item in self.items]
                 )
             ),
             "stages": tensor_fingerprint(self.inputs.stages),

@@ -13,6 +13,7 @@ from workbench.analysis.adapters.answering import (
     with_passages,
 )
 from workbench.analysis.adapters.specificity import unrelated_donors
+from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.data.records import Example
@@ -22,6 +23,7 @@ from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
 
 
+@recorded
 def compare_channels(
     model: TokenModel,
     bank: Bank,

@@ -75,6 +75,7 @@ def compare(*audits: Any) -> Comparison:
         "Runs side by side",
         tuple(notes),
         table.rename_axis("run").reset_index(),
+        setup={name: audit.setup for name, audit in named.items()},
         differing=tuple(differing),
         by_seed=_by_seed(settings[differing], measures),
     )
@@ -93,7 +94,7 @@ def _by_name(audits: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
         str(name): load_audit(item) if isinstance(item, str | os.PathLike) else item
         for name, item in audits.items()
     }
-    if len(loaded) < 2 or not all(hasattr(audit, "setup") for audit in loaded.values()):
+    if len(loaded) < 2 or not all(hasattr(audit, "verdict") for audit in loaded.values()):
         raise WorkbenchError(
             "Give at least two audits, or their folders. For a trained model, pass wb.audit(model)."
         )

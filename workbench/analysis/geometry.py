@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from probes import geometry as formulas
+from workbench.analysis.recording import recorded
 from workbench.data.records import Example
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, WorkbenchWarning, first_line, preview
@@ -51,6 +52,7 @@ class Geometry:
     stages: pd.DataFrame | None = field(default=None, metadata={"large": True})
     # The vectors behind each row of `stages` but the last, which are `vectors`.
     stage_vectors: dict[str, np.ndarray] = field(default_factory=dict, metadata={"large": True})
+    setup: dict[str, Any] = field(default_factory=dict, metadata={"large": True})
 
     def to_dict(self) -> dict[str, Any]:
         measures = {
@@ -70,24 +72,25 @@ class Geometry:
 
         return geometry_figure(self)
 
-    def shown(self) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame:
         measures = self.to_frame()
         return measures.assign(value=measures["value"].map(_shown))
 
     def __repr__(self) -> str:
-        lines = [f"{name:<26}{value}" for name, value in self.shown().to_numpy()]
+        lines = [f"{name:<26}{value}" for name, value in self._shown().to_numpy()]
         if self.stages is not None:
             lines += ["", self.stages.to_string(float_format=format_number)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        tables = [self.shown()]
+        tables = [self._shown()]
         return card_html(
             "Token geometry",
             tables=tables + ([] if self.stages is None else [self.stages.reset_index()]),
         )
 
 
+@recorded
 def geometry(
     tokens: Any,
     *,
@@ -113,7 +116,7 @@ def geometry(
     vectors = array[:, 0] if array.shape[1] == 1 else _masked_means(array, real)
     if zeros := int((~vectors.any(axis=1)).sum()):
         message = f"{zeros} of {len(vectors)} tokens are all zero, and are left out of the cosine."
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+        warnings.warn(message, WorkbenchWarning, stacklevel=3)
     result = _measure(vectors, slots=array.shape[1])
     if array.shape[1] > 1:
         within = [
@@ -134,7 +137,7 @@ def geometry(
 
 def staged_geometry(model: "TokenModel", examples: Iterable[Example]) -> Geometry:
     stages = model.stages(examples)
-    result = geometry(stages["soft_token"], ordered_slots=model.ordered_slots, lm=model.known_lm)
+    result = geometry(stages["soft_token"], ordered_slots=model._ordered_slots, lm=model._known_lm)
     measured = {
         name: result if name == "soft_token" else _measure(_as_array(values), slots=1)
         for name, values in stages.items()

@@ -1,8 +1,8 @@
 """The result of an analysis that comes down to one table and one figure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import fill
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -35,6 +35,7 @@ class TableResult:
     notes: tuple[str, ...]
     table: pd.DataFrame
     predictions: pd.DataFrame | None = None
+    setup: dict[str, Any] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -44,7 +45,7 @@ class TableResult:
 
         return table_figure(self)
 
-    def brief(self) -> pd.DataFrame:
+    def _brief(self) -> pd.DataFrame:
         """What fits on a screen."""
         return self.table.head(_ROWS_SHOWN).drop(columns=_DETAILS, errors="ignore")
 
@@ -53,8 +54,8 @@ class TableResult:
         return [*self.notes, cut] if len(self.table) > _ROWS_SHOWN else list(self.notes)
 
     def __repr__(self) -> str:
-        table = self.brief().to_string(index=False, na_rep="", float_format=format_number)
+        table = self._brief().to_string(index=False, na_rep="", float_format=format_number)
         return "\n".join([self.title, *(fill(line, 100) for line in self._lines()), table])
 
     def _repr_html_(self) -> str:
-        return card_html(self.title, self._lines(), [self.brief()])
+        return card_html(self.title, self._lines(), [self._brief()])

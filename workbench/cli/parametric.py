@@ -72,6 +72,7 @@ def parametric(
 
     from workbench.analysis.adapters.answering import NEW_TOKENS
     from workbench.analysis.adapters.study import top_passages
+    from workbench.lm.model import LanguageModel
     from workbench.parametric.bank_files import is_stored_bank
     from workbench.parametric.settings import bank_settings
 
@@ -88,7 +89,7 @@ def parametric(
     )
     lm.token_budget = token_budget or lm.token_budget
 
-    def other_model(name: str) -> "wb.LanguageModel":
+    def other_model(name: str) -> LanguageModel:
         return (
             lm
             if name == model

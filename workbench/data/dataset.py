@@ -73,7 +73,7 @@ class Dataset(Sequence[Example]):
         )
 
     @cached_property
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         return fingerprint([fingerprint(asdict(example)) for example in self])
 
     def filter(self, keep: Callable[[Example], bool]) -> "Dataset":
@@ -151,6 +151,9 @@ class Dataset(Sequence[Example]):
             "splits": dict(Counter(example.split for example in self if example.split)),
             "notes": list(self.notes),
         }
+
+    def _described(self) -> dict[str, Any]:
+        return {"name": self.name, "examples": len(self), "id": self._fingerprint}
 
     def _holding(self, examples: Iterable[Example]) -> "Dataset":
         return Dataset(examples, name=self.name, notes=self.notes)

@@ -43,7 +43,7 @@ class Graph:
         ]
 
     @cached_property
-    def key(self) -> str:
+    def _key(self) -> str:
         """Equal for graphs that state the same facts, in whatever order."""
         return fingerprint([sorted(self.nodes), sorted(self.triples)])
 

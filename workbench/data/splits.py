@@ -16,7 +16,7 @@ SPLIT_NAMES = ("train", "validation", "test")
 def links(example: Example) -> list[str]:
     """What ties an example to others: its group, and its graph or else its question."""
     content = (
-        f"graph {example.graph.key}" if example.graph.nodes else f"question {example.question}"
+        f"graph {example.graph._key}" if example.graph.nodes else f"question {example.question}"
     )
     return [content, f"group {example.group}"] if example.group else [content]
 

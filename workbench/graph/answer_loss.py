@@ -55,8 +55,8 @@ def _joint_loss(
     shared = dict(inputs)
     tokens = shared.pop("tokens")
     items = [
-        lm.prompter.encode(row)
-        for row in model.rows(examples[own], tokens=tokens[own], shared=shared or None)
+        lm._prompter.encode(row)
+        for row in model._rows_sharing(shared, examples[own], tokens=tokens[own])
     ]
     count = sum(workers.gather(sum(len(item.answer) + 1 for item in items)))
 

@@ -56,33 +56,33 @@ class TokenModel(ABC):
         graph_format: str,
         max_graph_tokens: int | None,
     ) -> None:
-        self.known_lm = lm
+        self._known_lm = lm
         self.splits = splits
-        self.text_encoder = text_encoder
+        self._text_encoder = text_encoder
         self.text = text
-        self.graph_format = graph_format
-        self.max_graph_tokens = max_graph_tokens
+        self._graph_format = graph_format
+        self._max_graph_tokens = max_graph_tokens
         self.history = pd.DataFrame()
         # The fields of an example that the token depends on.
-        self.reads: tuple[str, ...] = ("id", "question", "graph")
+        self._reads: tuple[str, ...] = ("id", "question", "graph")
         # Whether slot k means the same in every example.
-        self.ordered_slots = False
-        self.answers_itself = False
+        self._ordered_slots = False
+        self._answers_itself = False
 
     @property
     def lm(self) -> LanguageModel:
-        if self.known_lm is None:
+        if self._known_lm is None:
             raise WorkbenchError(
                 "This looks inside the language model, so pass lm= when wrapping your model."
             )
-        return self.known_lm
+        return self._known_lm
 
     @abstractmethod
-    def compute(self, examples: Sequence[Example]) -> Stages:
+    def _compute(self, examples: Sequence[Example]) -> Stages:
         """The stages of one batch: [example, width] each, then "soft_token" with its slots."""
 
     @abstractmethod
-    def provenance(self) -> dict[str, Any]:
+    def _provenance(self) -> dict[str, Any]:
         """All that the model adds to a stored result."""
 
     def tokens(self, examples: Iterable[Example]) -> Float[Tensor, "example slot width"]:
@@ -100,21 +100,21 @@ class TokenModel(ABC):
         if not examples:
             raise WorkbenchError("There are no examples to compute tokens for.")
         keys = [
-            fingerprint([repr(getattr(example, name)) for name in self.reads])
+            fingerprint([repr(getattr(example, name)) for name in self._reads])
             for example in examples
         ]
         by_key = dict(zip(keys, examples, strict=True))
         places = {key: place for place, key in enumerate(sorted(by_key))}
         distinct = [by_key[key] for key in places]
-        self.prepare(distinct)
+        self._prepare(distinct)
         parts = [
-            self.compute(distinct[start : start + _EXAMPLES_AT_ONCE])
+            self._compute(distinct[start : start + _EXAMPLES_AT_ONCE])
             for start in range(0, len(distinct), _EXAMPLES_AT_ONCE)
         ]
         order = [places[key] for key in keys]
         return {stage: values[order] for stage, values in joined_stages(parts).items()}
 
-    def prepare(self, examples: Sequence[Example]) -> None:  # noqa: B027
+    def _prepare(self, examples: Sequence[Example]) -> None:  # noqa: B027
         """Work that is cheaper for all examples at once than batch by batch."""
 
     def rows(
@@ -131,8 +131,8 @@ class TokenModel(ABC):
             Row(
                 id=example.id,
                 question=example.question,
-                evidence=graph_text(example.graph, self.graph_format) if text else "",
-                evidence_limit=self.max_graph_tokens,
+                evidence=graph_text(example.graph, self._graph_format) if text else "",
+                evidence_limit=self._max_graph_tokens,
                 answer="|".join(example.answers),
                 soft_tokens=without_padding(own),
             )
@@ -145,5 +145,12 @@ class TokenModel(ABC):
         return self.lm.run(rows, max_new_tokens=max_new_tokens)
 
     @abstractmethod
-    def details(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         """The settings to show in a report."""
+
+    def _described(self) -> dict[str, Any]:
+        return {
+            "settings": self._details(),
+            "lm": self._known_lm and self._known_lm._described(),
+            "data": {name: part._described() for name, part in self.splits._asdict().items()},
+        }

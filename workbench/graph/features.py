@@ -61,5 +61,5 @@ def featurize(examples: Sequence[Example], encoder: Embed, device: torch.device)
         edges=embed([relation for graph in graphs for _, relation, _ in graph.edges]),
         owner=torch.tensor(owner, dtype=torch.long, device=device),
         questions=embed([example.question for example in examples]),
-        seeds=tuple(int(graph.key[:15], 16) for graph in graphs),
+        seeds=tuple(int(graph._key[:15], 16) for graph in graphs),
     )

@@ -41,7 +41,7 @@ def import_g_retriever(
     `data` must say which examples the checkpoint was trained on: by its own splits, or as `Splits`.
     """
     check_lm(lm)
-    if lm.prompter.style != "g-retriever":
+    if lm._prompter.style != "g-retriever":
         raise WorkbenchError(
             "The checkpoint was trained with upstream's prompt: load the model with prompt='g-retriever'."
         )
@@ -65,10 +65,10 @@ def import_g_retriever(
             f"{path} is not a G-Retriever checkpoint: it needs 'config', and 'model' with a projector."
         )
     model = untrained_model(_settings(path, config, weights, text_encoder), lm, data)
-    if config.gnn_in_dim != model.text_encoder.width:
+    if config.gnn_in_dim != model._text_encoder.width:
         raise WorkbenchError(
             f"{path} reads embeddings of width {config.gnn_in_dim}, "
-            f"but {text_encoder} gives {model.text_encoder.width}."
+            f"but {text_encoder} gives {model._text_encoder.width}."
         )
     state, wanted = _our_state(path, dict(weights), model), model.network.state_dict()
     for problem, keys in (
@@ -127,10 +127,10 @@ def _our_state(path: Path, weights: dict[str, Tensor], model: GraphModel) -> dic
             if key in state and not torch.equal(state[key], value):
                 raise WorkbenchError(f"{path} holds two different values for {key}.")
             state[key] = value
-    if model.lora_layout is not None:
+    if model._lora_layout is not None:
         shapes = {
             (module, side): factor.shape
-            for module, update in model.lora_layout.factors(model.lora_layout.initial(0)).items()
+            for module, update in model._lora_layout.factors(model._lora_layout.initial(0)).items()
             for side, factor in zip("AB", update[:2], strict=True)
         }
         if shapes != {key: value.shape for key, value in lora.items()}:

@@ -21,6 +21,7 @@ from workbench.graph.seeding import seeded
 from workbench.graph.settings import Settings
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import Layout
+from workbench.lm.identity import model_provenance
 from workbench.lm.model import LanguageModel
 from workbench.lm.rows import Row
 
@@ -34,7 +35,7 @@ LORA_RANK, LORA_ALPHA = 8, 16
 class GraphModel(TokenModel):
     """Made by `train` or `load_run`. `history` has a row for each validation, from step 0."""
 
-    text_encoder: TextEncoder
+    _text_encoder: TextEncoder
 
     def __init__(
         self,
@@ -57,24 +58,24 @@ class GraphModel(TokenModel):
             self.network = METHODS[settings.method](
                 Blueprint(settings, text_encoder.width, lm.width, own or {})
             )
-        self.lora_layout = (
-            Layout.of(lm.linears, lm.family.query_value, LORA_RANK, LORA_ALPHA)
+        self._lora_layout = (
+            Layout.of(lm._linears, lm._family.query_value, LORA_RANK, LORA_ALPHA)
             if settings.lora
             else None
         )
-        if self.lora_layout is not None:
-            self.network.lora = torch.nn.Parameter(self.lora_layout.initial(settings.seed))
+        if self._lora_layout is not None:
+            self.network.lora = torch.nn.Parameter(self._lora_layout.initial(settings.seed))
         self.network.to(lm.device).eval()
-        self.reads = self.network.reads
-        self.ordered_slots = self.network.ordered_slots
+        self._reads = self.network.reads
+        self._ordered_slots = self.network.ordered_slots
 
-    def prepare(self, examples: Sequence[Example]) -> None:
-        self.text_encoder(texts_of(examples))
+    def _prepare(self, examples: Sequence[Example]) -> None:
+        self._text_encoder(texts_of(examples))
 
-    def compute(self, examples: Sequence[Example]) -> Stages:
+    def _compute(self, examples: Sequence[Example]) -> Stages:
         if self.network.picks_nodes and len(examples) > 1:
-            return joined_stages([self.compute([example]) for example in examples])
-        return self.network.eval()(featurize(examples, self.text_encoder, self.lm.device)).stages
+            return joined_stages([self._compute([example]) for example in examples])
+        return self.network.eval()(featurize(examples, self._text_encoder, self.lm.device)).stages
 
     def rows(
         self,
@@ -82,43 +83,49 @@ class GraphModel(TokenModel):
         *,
         text: bool | None = None,
         tokens: Iterable[Tensor] | None = None,
-        shared: Mapping[str, Tensor] | None = None,
     ) -> list[Row]:
         """They also carry the method's prompt token and LoRA, which no intervention touches."""
-        if shared is None:
-            shared = {name: value.detach().clone() for name, value in self.network.shared().items()}
+        shared = {name: value.detach().clone() for name, value in self.network.shared().items()}
+        return self._rows_sharing(shared, examples, text=text, tokens=tokens)
+
+    def _rows_sharing(
+        self, shared: Mapping[str, Tensor], examples: Iterable[Example], **options: Any
+    ) -> list[Row]:
         adapters: tuple[Adapter, ...] = ()
-        if self.lora_layout is not None:
+        if self._lora_layout is not None:
             key = tensor_fingerprint({"lora": shared["lora"]})
             adapters = (
-                Adapter.holding("lora", key, self.lora_layout.factors(shared["lora"]), Base()),
+                Adapter._holding("lora", key, self._lora_layout.factors(shared["lora"]), Base()),
             )
-        rows = super().rows(examples, text=text, tokens=tokens)
+        rows = super().rows(examples, **options)
         return [
             replace(row, prompt_tokens=shared.get("prompt_token"), adapters=adapters)
             for row in rows
         ]
 
-    def details(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return asdict(self.settings)
 
-    def recipe(self) -> dict[str, Any]:
+    def _recipe(self) -> dict[str, Any]:
         """All that decides what training gives."""
         return {
             "settings": asdict(self.settings),
-            "model": self.lm.provenance(),
-            "text_encoder": self.text_encoder.weights_id,
-            "data": {name: part.fingerprint for name, part in self.splits._asdict().items()},
+            "model": model_provenance(self.lm),
+            "text_encoder": self._text_encoder.weights_id,
+            "data": {name: part._fingerprint for name, part in self.splits._asdict().items()},
         }
 
-    def provenance(self) -> dict[str, Any]:
-        return {**self.recipe(), "network": tensor_fingerprint(self.network.state_dict())}
+    def _provenance(self) -> dict[str, Any]:
+        return {**self._recipe(), "network": tensor_fingerprint(self.network.state_dict())}
 
     def plot(self) -> "Figure":
         """Validation loss and token collapse over training."""
         from workbench.viz.collapse import training_figure
+        from workbench.viz.style import with_source
 
-        return training_figure(self.history)
+        return with_source(
+            training_figure(self.history), self, kind="training", setup=self._described()
+        )
 
     def __repr__(self) -> str:
         text = "with" if self.settings.text else "without"

@@ -15,6 +15,7 @@ from workbench.errors import WorkbenchError, check_choice, preview
 from workbench.files import PathLike
 from workbench.graph.base import Stages, TokenModel
 from workbench.graph.settings import GRAPH_FORMATS
+from workbench.lm.identity import model_provenance
 from workbench.lm.model import LanguageModel
 from workbench.lm.rows import Row
 from workbench.lm.runner import COLUMNS
@@ -35,12 +36,12 @@ class OutsideModel(TokenModel):
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
-        self.name = name
-        self.answers_itself = answer is not None
+        self._name = name
+        self._answers_itself = answer is not None
         self._tokens = tokens
         self._answer = answer
 
-    def compute(self, examples: Sequence[Example]) -> Stages:
+    def _compute(self, examples: Sequence[Example]) -> Stages:
         own = [
             torch.atleast_2d(torch.as_tensor(tokens)).float()
             for tokens in self._tokens(list(examples))
@@ -80,29 +81,29 @@ class OutsideModel(TokenModel):
         table.insert(0, "id", [row.id for row in rows])
         return table
 
-    def provenance(self) -> dict[str, Any]:
+    def _provenance(self) -> dict[str, Any]:
         """An audit also hashes every token. An answer function cannot be, so it never matches."""
         return {
-            **self.details(),
-            "train": self.splits.train.fingerprint,
-            "text_encoder": self.text_encoder([self.splits.train[0].question])[0, :8].round(3),
+            **self._details(),
+            "train": self.splits.train._fingerprint,
+            "text_encoder": self._text_encoder([self.splits.train[0].question])[0, :8].round(3),
             "answer_function": f"cannot be compared, {uuid.uuid4().hex[:8]}"
-            if self.answers_itself
+            if self._answers_itself
             else None,
-            "model": None if self.known_lm is None else self.lm.provenance(),
+            "model": None if self._known_lm is None else model_provenance(self.lm),
         }
 
-    def details(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {
-            "method": self.name,
+            "method": self._name,
             "text": self.text,
-            "graph_format": self.graph_format,
-            "max_graph_tokens": self.max_graph_tokens,
-            "ordered_slots": self.ordered_slots,
+            "graph_format": self._graph_format,
+            "max_graph_tokens": self._max_graph_tokens,
+            "ordered_slots": self._ordered_slots,
         }
 
     def __repr__(self) -> str:
-        return f"{self.name}, trained on {self.splits.train.name} {'with' if self.text else 'without'} the graph text"
+        return f"{self._name}, trained on {self.splits.train.name} {'with' if self.text else 'without'} the graph text"
 
 
 def wrap(
@@ -135,11 +136,11 @@ def wrap(
         raise WorkbenchError(
             "train= needs examples with answers: the mean token and the majority answer come from them."
         )
-    seen = {(example.id, example.question, example.graph.key) for example in trained}
+    seen = {(example.id, example.question, example.graph._key) for example in trained}
     if repeated := [
         example.id
         for example in tested
-        if (example.id, example.question, example.graph.key) in seen
+        if (example.id, example.question, example.graph._key) in seen
     ]:
         raise WorkbenchError(f"These test examples are also in train=: {preview(repeated)}.")
     model = OutsideModel(
@@ -153,5 +154,5 @@ def wrap(
         graph_format=graph_format,
         max_graph_tokens=max_graph_tokens,
     )
-    model.ordered_slots = ordered_slots
+    model._ordered_slots = ordered_slots
     return model

@@ -24,6 +24,7 @@ from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
 from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
 from workbench.graph.trainer import Trainer
+from workbench.lm.identity import checkpoint_id, model_details
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.store.contents import (
@@ -86,10 +87,10 @@ def fit(model: GraphModel, out: PathLike | None) -> None:
     """In a launch the main process trains, the others assist it, and all end with its weights."""
     with workers.together():
         if out is None:
-            check_same_inputs(model.recipe)
+            check_same_inputs(model._recipe)
             _lead_or_assist(model, lambda: Trainer(model, None).fit())
             return
-        with writing(out, "run", model.recipe()) as folder:
+        with writing(out, "run", model._recipe()) as folder:
             _lead_or_assist(model, lambda: _fit_in(folder, model))
 
 
@@ -114,7 +115,7 @@ def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
         lm, data = model.lm, model.splits.train
         folder.update(
             complete=True,
-            model={"name": lm.name, "checkpoint": lm.checkpoint_id(), "prompt": lm.prompter.style},
+            model={"name": lm.name, "checkpoint": checkpoint_id(lm), "prompt": lm._prompter.style},
             data={"name": data.name, "notes": data.notes},
         )
     checkpoint.unlink(missing_ok=True)
@@ -172,15 +173,15 @@ def load_run(
             raise WorkbenchError(
                 f"{error} If the run's model has moved, load it and pass it as lm=."
             ) from error
-    if lm.checkpoint_id() != trained_on["checkpoint"]:
+    if checkpoint_id(lm) != trained_on["checkpoint"]:
         raise WorkbenchError(
             f"{folder} was trained on other weights ({trained_on['name']}) than those of {lm.name}."
         )
-    if lm.prompter.style != trained_on["prompt"]:
+    if lm._prompter.style != trained_on["prompt"]:
         raise WorkbenchError(
             f"{folder} was trained with another prompt: load the model with prompt={trained_on['prompt']!r}."
         )
-    if (dtype := manifest["identity"]["model"]["dtype"]) != lm.details()["dtype"]:
+    if (dtype := manifest["identity"]["model"]["dtype"]) != model_details(lm)["dtype"]:
         message = f"{folder} was trained in {dtype}, so results in {lm.dtype} can differ slightly."
         warnings.warn(message, WorkbenchWarning, stacklevel=2)
     encoder = load_text_encoder(text_encoder or settings.text_encoder)

@@ -110,7 +110,7 @@ class Settings:
                 "AGE aggregates over the original edges, and so cannot add virtual nodes."
             )
 
-    def as_constant(self) -> "Settings":
+    def _as_constant(self) -> "Settings":
         """The constant baseline that is trained the same way."""
         defaults = {item.name: item.default for item in fields(self) if item.name in _ONLY_FOR}
         projector = "gelu" if self.projector.startswith(OWN_MODULE) else self.projector

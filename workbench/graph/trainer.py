@@ -61,12 +61,12 @@ class Trainer:
 
     def fit(self) -> None:
         """Train, and leave the model with the weights of its best validation."""
-        self.model.text_encoder(texts_of([*self.model.splits.train, *self.validation]))
+        self.model._text_encoder(texts_of([*self.model.splits.train, *self.validation]))
         self._resume()
         if not self.history:
             if isinstance(self.model.network, TwoStage):
                 loss = pretrain(
-                    self.model.network, self.pretrain, self.model.text_encoder, self.settings
+                    self.model.network, self.pretrain, self.model._text_encoder, self.settings
                 )
                 self.recent_losses = [{"pretraining": loss}]
             self._validate()
@@ -103,7 +103,7 @@ class Trainer:
         network = self.model.network.train()
         self.optimizer.zero_grad()
         with torch.enable_grad(), seeded(self.settings.seed * 1_000_003 + self.step, device):
-            stages, own_losses = network(featurize(examples, self.model.text_encoder, device))
+            stages, own_losses = network(featurize(examples, self.model._text_encoder, device))
             inputs = {"tokens": stages["soft_token"], **network.shared()}
             # Cut here, so the language model can take the batch in pieces and the encoder whole.
             cut = {name: value.detach().requires_grad_() for name, value in inputs.items()}

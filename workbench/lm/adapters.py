@@ -26,16 +26,16 @@ class Base:
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
-    """Updates by module name, read only when needed. `key` changes whenever their values do."""
+    """Updates by module name, read only when needed. `_key` changes whenever their values do."""
 
     id: str
-    key: str = field(repr=False)
-    read: Callable[[Collection[str] | None], Factors] = field(repr=False)
-    base: Base = field(default=Base(), repr=False)
+    _key: str = field(repr=False)
+    _read: Callable[[Collection[str] | None], Factors] = field(repr=False)
+    _base: Base = field(default=Base(), repr=False)
     weight: float = 1.0
 
     @classmethod
-    def holding(cls, name: str, key: str, factors: Factors, base: Base) -> "Adapter":
+    def _holding(cls, name: str, key: str, factors: Factors, base: Base) -> "Adapter":
         def read(modules: Collection[str] | None) -> Factors:
             return factors if modules is None else {m: factors[m] for m in factors if m in modules}
 
@@ -44,7 +44,7 @@ class Adapter:
     def factors(self, modules: Collection[str] | None = None) -> dict[str, LowRank]:
         return {
             module: own._replace(scale=own.scale * self.weight)
-            for module, own in self.read(modules).items()
+            for module, own in self._read(modules).items()
         }
 
     def scaled(self, weight: float) -> "Adapter":
@@ -74,11 +74,11 @@ class BatchAdapters:
         distinct: dict[str, Adapter] = {}
         for line, own in enumerate(rows):
             for adapter in own:
-                distinct[adapter.key] = adapter
-                weights.setdefault(adapter.key, [0.0] * len(rows))[line] += adapter.weight
+                distinct[adapter._key] = adapter
+                weights.setdefault(adapter._key, [0.0] * len(rows))[line] += adapter.weight
         per_row: list[list[tuple[Factors, float]]] = [[] for _ in rows]
         for key, adapter in distinct.items():
-            factors = adapter.read(None)
+            factors = adapter._read(None)
             self._check(adapter, factors)
             users = [line for line, weight in enumerate(weights[key]) if weight]
             if len(users) > 1 and (len(users) == len(rows) or _rank(factors) > _MOST_COPIED_RANK):

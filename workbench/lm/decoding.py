@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from workbench.lm.adapters import BatchAdapters
+from workbench.lm.logits import unembed
 from workbench.lm.prompts import Encoded
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Unfinished:
 
 
 def is_done(lm: "LanguageModel", item: Encoded, tokens: list[int], limit: int) -> bool:
-    return len(tokens) >= limit or lm.prompter.is_finished(item.row, tokens)
+    return len(tokens) >= limit or lm._prompter.is_finished(item.row, tokens)
 
 
 def cached_tokens(parts: Sequence[Unfinished], limit: int) -> int:
@@ -61,7 +62,7 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
     width = int(lengths.max())
     mask = torch.arange(width, 0, -1, device=lm.device) <= lengths[:, None]
     cache = _joint_cache(parts, width)
-    adapters = BatchAdapters([item.row.adapters for item in items], lm.linears)
+    adapters = BatchAdapters([item.row.adapters for item in items], lm._linears)
     with adapters.attached():
         while items:
             mask = pad(mask, (0, 1), value=True)
@@ -72,7 +73,7 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
                 past_key_values=cache,
                 use_cache=True,
             ).last_hidden_state
-            chosen = lm.unembed(hidden[:, -1]).max(dim=-1).indices.tolist()
+            chosen = unembed(lm, hidden[:, -1]).max(dim=-1).indices.tolist()
             for output, token in zip(outputs, chosen, strict=True):
                 output.append(token)
             keep = [

@@ -12,6 +12,7 @@ from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, fir
 from workbench.files import PathLike
 from workbench.hub import full_name, loading_from_hub
 from workbench.lm.families import family_of
+from workbench.lm.forward import frozen
 from workbench.lm.model import LanguageModel
 from workbench.workers import default_device
 
@@ -72,7 +73,7 @@ def load_model(
             WorkbenchWarning,
             stacklevel=2,
         )
-    if prompt == "auto" and not isinstance(model, nn.Module) and not lm.prompter.knows_turn_end:
+    if prompt == "auto" and not isinstance(model, nn.Module) and not lm._prompter.knows_turn_end:
         warnings.warn(
             f"{name} has a chat template but does not list its end of turn as an end token, as is the case for "
             "base models. If it is one, pass prompt='plain'; if not, prompt='chat'.",
@@ -146,7 +147,7 @@ def _check_wiring(lm: LanguageModel) -> None:
     def keep(activation: Tensor, hook: Any) -> None:
         seen[hook.name.rsplit(".", 1)[1]] = activation.float()
 
-    with lm.frozen(), lm.hooks([(f"blocks.{lm.n_layers - 1}.hook_*", keep)]):
+    with frozen(lm), lm.hooks([(f"blocks.{lm.n_layers - 1}.hook_*", keep)]):
         logits = lm.hf_model(torch.arange(5, 9, device=lm.device)[None]).logits.float()
     if not torch.isfinite(logits).all():
         raise WorkbenchError(

@@ -120,17 +120,17 @@ class Prompter:
     def _prompt_ids(self, row: Row, evidence: str) -> tuple[list[int], dict[str, list[int]]]:
         by_pieces = self.style == "g-retriever" and not row.verbatim
         ids, slot, spans = (self._piece_by_piece if by_pieces else self._as_one_text)(row, evidence)
-        inserted = row.prompt_slots + row.slots
+        inserted = row._prompt_slots + row.slots
         prompt = [*ids[:slot], *[self.end_id] * inserted, *ids[slot:]]
         parts = {name: [position + inserted for position in span] for name, span in spans.items()}
         parts |= {
-            "soft_token": list(range(slot + row.prompt_slots, slot + inserted)),
+            "soft_token": list(range(slot + row._prompt_slots, slot + inserted)),
             "last_prompt": [len(prompt) - 1],
         }
         named = {position for positions in parts.values() for position in positions}
         parts["prompt"] = list(range(len(prompt)))
         parts["template"] = [position for position in parts["prompt"] if position not in named]
-        parts["prompt_token"] = list(range(slot, slot + row.prompt_slots))
+        parts["prompt_token"] = list(range(slot, slot + row._prompt_slots))
         return prompt, parts
 
     def _as_one_text(self, row: Row, evidence: str) -> _Tokenised:

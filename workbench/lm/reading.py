@@ -11,6 +11,7 @@ from torch import Tensor
 from workbench.errors import WorkbenchError, check_choice, preview
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.factors import linear_shape
+from workbench.lm.forward import forward
 from workbench.lm.hooks import layer_of
 from workbench.lm.memory import within_memory
 from workbench.lm.model import LanguageModel
@@ -41,7 +42,7 @@ def site_width(lm: LanguageModel, site: str) -> int:
     if site.endswith(ATTENTION):
         return int(lm.hf_model.config.num_attention_heads)
     if site.endswith("mlp.hook_post"):
-        return linear_shape(lm.blocks[layer_of(site)].get_submodule(lm.family.ffn_down))[0]
+        return linear_shape(lm._blocks[layer_of(site)].get_submodule(lm._family.ffn_down))[0]
     return lm.width
 
 
@@ -123,7 +124,7 @@ def read_batch(
     attention = [site for site in sites if site.endswith(ATTENTION)]
     hooks = [(site, partial(keep, site=site)) for site in sites if site not in attention]
     with suppress(_AllRead), _attention_read(lm, batch, attention, keep):
-        lm.forward(batch, readers=hooks)
+        forward(lm, batch, readers=hooks)
     return readings
 
 
@@ -148,6 +149,6 @@ def _attention_read(
             )
             lm.hf_model.set_attn_implementation("eager")
         for site in sites:
-            module = lm.blocks[layer_of(site)].get_submodule(lm.family.attention)
+            module = lm._blocks[layer_of(site)].get_submodule(lm._family.attention)
             stack.enter_context(module.register_forward_hook(partial(report, site=site)))
         yield

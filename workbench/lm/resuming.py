@@ -32,7 +32,7 @@ def run_in_shards(
     rows = same_rows(rows)
     # The main process's, as a row's edits have other keys in each.
     keys = workers.on_main(
-        lambda: [fingerprint([row.id, row.key(), max_new_tokens]) for row in rows]
+        lambda: [fingerprint([row.id, row._key(), max_new_tokens]) for row in rows]
     )
     shards = workers.on_main(lambda: _read_shards(folder) if folder else [])
     done = {key for shard in shards for key in shard["key"]}

@@ -57,10 +57,10 @@ class Row:
         return 0 if self.soft_tokens is None else len(self.soft_tokens)
 
     @property
-    def prompt_slots(self) -> int:
+    def _prompt_slots(self) -> int:
         return 0 if self.prompt_tokens is None else len(self.prompt_tokens)
 
-    def key(self) -> str:
+    def _key(self) -> str:
         """Equal for rows that must give the same outcome."""
         soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
         if self.prompt_tokens is not None:
@@ -73,5 +73,5 @@ class Row:
             self.evidence_limit,
             self.verbatim,
         ]
-        adapters = [(adapter.key, adapter.weight) for adapter in self.adapters]
+        adapters = [(adapter._key, adapter.weight) for adapter in self.adapters]
         return fingerprint([texts, soft, adapters, [edit._key for edit in self.edits]])

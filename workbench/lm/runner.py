@@ -10,10 +10,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
-from workbench.errors import WorkbenchError, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts
 from workbench.lm.adapters import check_are_adapters
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
+from workbench.lm.forward import forward, frozen
+from workbench.lm.identity import check_adapters
+from workbench.lm.logits import unembed
 from workbench.lm.memory import logit_chunk, within_memory
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
@@ -26,17 +29,17 @@ COLUMNS = ["output", "nll", "answer_tokens", "output_tokens", "prompt_tokens", "
 
 
 def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -> list[Encoded]:
-    lm.check_adapters(adapter for row in rows for adapter in row.adapters)
+    check_adapters(lm, (adapter for row in rows for adapter in row.adapters))
     for row in rows:
-        lm.check_row(row)
-    return [lm.prompter.encode(row, new_tokens) for row in rows]
+        _check_row(lm, row)
+    return [lm._prompter.encode(row, new_tokens) for row in rows]
 
 
 @torch.no_grad()
 def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     check_counts(minimum=0, max_new_tokens=max_new_tokens)
     check_are_adapters(adapter for row in rows for adapter in row.adapters)
-    keys = [row.key() for row in rows]
+    keys = [row._key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
     items = encode_rows(lm, list(distinct.values()), max_new_tokens)
     records: dict[Row, dict[str, Any]] = {}
@@ -47,18 +50,35 @@ def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> p
             for item, nll, output in _answers(lm, pending, max_new_tokens, bar):
                 records[item.row] = _record(lm, item, nll, output)
 
-    with lm.frozen():
+    with frozen(lm):
         within_memory(lm, answer_the_rest)
     frame = pd.DataFrame([records[distinct[key]] for key in keys], columns=COLUMNS)
     frame.insert(0, "id", [row.id for row in rows])
     return frame
 
 
+def _check_row(lm: "LanguageModel", row: Row) -> None:
+    for edit in row.edits:
+        check_choice("site to edit", edit.site, lm.sites[1:])
+    if row.soft_tokens is None:
+        return
+    if not isinstance(row.soft_tokens, Tensor) or row.soft_tokens.shape[1:] != (lm.width,):
+        raise WorkbenchError(
+            f"Row {row.id!r} needs its soft tokens as a tensor of shape [slots, {lm.width}], not "
+            f"a {type(row.soft_tokens).__name__} of shape {list(getattr(row.soft_tokens, 'shape', []))}."
+        )
+    if not torch.isfinite(row.soft_tokens).all():
+        raise WorkbenchError(
+            f"The soft token of {row.id!r} holds NaN or infinity. If it comes from training, "
+            "lower the learning rate."
+        )
+
+
 def answer_losses(lm: "LanguageModel", batch: Batch) -> Float[Tensor, " token"]:
     """Differentiable cross-entropy of every answer token, and of the end token after each answer."""
-    targets = [token for item in batch.items for token in (*item.answer, lm.prompter.end_id)]
-    with lm.frozen():
-        logits = lm.unembed(lm.forward(batch)[batch.predicting_answers(and_end=True)])
+    targets = [token for item in batch.items for token in (*item.answer, lm._prompter.end_id)]
+    with frozen(lm):
+        logits = unembed(lm, forward(lm, batch)[batch.predicting_answers(and_end=True)])
     return cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
 
 
@@ -89,15 +109,15 @@ def _prefill(
 ) -> tuple[list[float], list[list[int]], Unfinished | None]:
     """The NLLs, the outputs as far as the teacher-forced pass shows them, and what is left to decode."""
     # A user's hook may edit "the last column", so it must not see the gold answer appended.
-    share_prefill = limit > 0 and not lm.points.in_use
+    share_prefill = limit > 0 and not lm._points.in_use
     batch = Batch.of(items, lm.device)
     cache = DynamicCache() if share_prefill else None
-    nlls, guesses = _teacher_forced(lm, batch, lm.forward(batch, cache), and_end=limit > 0)
+    nlls, guesses = _teacher_forced(lm, batch, forward(lm, batch, cache), and_end=limit > 0)
     if limit == 0:
         return nlls, [[] for _ in items], None
     if not share_prefill:
         batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
-        guesses = lm.unembed(lm.forward(batch, cache)[:, -1:]).argmax(dim=-1).tolist()
+        guesses = unembed(lm, forward(lm, batch, cache)[:, -1:]).argmax(dim=-1).tolist()
     outputs = [_known_output(lm, *pair, limit) for pair in zip(items, guesses, strict=True)]
     lines = [line for line, item in enumerate(items) if not is_done(lm, item, outputs[line], limit)]
     return nlls, outputs, Unfinished.of(items, outputs, cache, lines) if lines else None
@@ -118,7 +138,7 @@ def _teacher_forced(
     choices: list[int] = []
     chunk = logit_chunk(lm)
     for start in range(0, len(targets), chunk):
-        logits = lm.unembed(states[start : start + chunk])
+        logits = unembed(lm, states[start : start + chunk])
         gold = torch.tensor(targets[start : start + chunk], device=logits.device)
         losses += cross_entropy(logits, gold, reduction="none").tolist()
         choices += logits.max(dim=-1).indices.tolist()
@@ -143,10 +163,10 @@ def _known_output(lm: "LanguageModel", item: Encoded, guess: list[int], limit: i
 
 def _record(lm: "LanguageModel", item: Encoded, nll: float, output: list[int]) -> dict[str, Any]:
     return {
-        "output": lm.prompter.output_text(item.row, output),
+        "output": lm._prompter.output_text(item.row, output),
         "nll": float("nan") if item.row.answer is None else nll,
         "answer_tokens": len(item.answer),
-        "output_tokens": sum(token not in lm.prompter.stop_ids for token in output),
+        "output_tokens": sum(token not in lm._prompter.stop_ids for token in output),
         "prompt_tokens": len(item.prompt),
         "evidence_cut": item.evidence_cut,
     }

@@ -11,6 +11,7 @@ from workbench.data.records import Example, Passage, QuestionAnswer
 from workbench.errors import WorkbenchError, check_counts
 from workbench.files import cache_home
 from workbench.fingerprint import fingerprint
+from workbench.lm.identity import model_provenance
 from workbench.lm.model import LanguageModel
 from workbench.lm.resuming import run_in_shards
 from workbench.lm.rows import Row
@@ -120,21 +121,21 @@ def _write(writer: Writer, prompts: list[str], reply_start: str) -> list[str]:
 
 
 def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> list[str]:
-    if writer.prompter.style != "chat":
+    if writer._prompter.style != "chat":
         raise WorkbenchError(
             f"{writer.name} has no chat template, and cannot follow an instruction to augment."
         )
     if not prompts:
         return []
-    provenance = writer.provenance()
+    provenance = model_provenance(writer)
     check_same_inputs(lambda: {"writer": provenance})
     # The stop tokens come from the generation settings, which the provenance leaves out.
-    name = fingerprint([provenance, sorted(writer.prompter.stop_ids)])
+    name = fingerprint([provenance, sorted(writer._prompter.stop_ids)])
     outputs = run_in_shards(
         writer.run,
         [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
         max_new_tokens=160,
-        folder=None if writer.points.in_use else cache_home() / "augmentation" / name,
+        folder=None if writer._points.in_use else cache_home() / "augmentation" / name,
         description="Augmenting",
     )["output"]
     return [f"{reply_start} {output}".strip() for output in outputs]

@@ -1,17 +1,15 @@
 """A bank: adapters by id, read lazily, with the passages that they were made from if known."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 import pandas as pd
 
 from workbench.data.records import Passage
 from workbench.display import card_html, format_bytes
 from workbench.errors import UnknownKeyError, WorkbenchError, preview, unknown_name
-from workbench.files import PathLike
+from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Adapter
 from workbench.parametric.merging import merge
-from workbench.parametric.peft_folders import write_peft
 
 
 class Bank(Mapping[str, Adapter]):
@@ -74,15 +72,15 @@ class Bank(Mapping[str, Adapter]):
             else (merge(adapters, rule=self.merge_rule),)
         )
 
-    def export(self, key: str, folder: PathLike) -> Path:
-        """Write one adapter as a new PEFT folder."""
-        return write_peft(self[key], folder)
-
     def bytes_per_adapter(self) -> int:
         return sum(
             update.a.nbytes + update.b.nbytes
             for update in next(iter(self.values())).factors().values()
         )
+
+    def _described(self) -> dict[str, object]:
+        content = fingerprint([[key, own._key, own.weight] for key, own in self.items()])
+        return {"adapters": len(self), "id": content, "merge_rule": self.merge_rule}
 
     def __repr__(self) -> str:
         return f"Bank of {len(self):,} adapters, {format_bytes(self.bytes_per_adapter())} each"

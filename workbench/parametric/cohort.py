@@ -23,7 +23,7 @@ from workbench.parametric.settings import BankSettings
 
 def ffn_layout(lm: LanguageModel, settings: BankSettings) -> Layout:
     return Layout.of(
-        lm.linears, (*lm.family.ffn_inputs, lm.family.ffn_down), settings.rank, settings.alpha
+        lm._linears, (*lm._family.ffn_inputs, lm._family.ffn_down), settings.rank, settings.alpha
     )
 
 
@@ -92,5 +92,5 @@ def _set_gradients(
 def with_factors(item: Encoded, key: str, factors: Factors) -> Encoded:
     """The item under factors that are being trained. `key` need only be distinct within the batch."""
     return replace(
-        item, row=replace(item.row, adapters=(Adapter.holding(key, key, factors, Base()),))
+        item, row=replace(item.row, adapters=(Adapter._holding(key, key, factors, Base()),))
     )

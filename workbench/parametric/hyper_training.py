@@ -18,6 +18,7 @@ from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Adapter
 from workbench.lm.batching import plan_batches
+from workbench.lm.identity import check_adapters, model_provenance
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.bank import Bank
@@ -77,7 +78,7 @@ def train_hypernetwork(
             "The hypernetwork learns from passages' texts: open the bank with passages=."
         )
     teachers = bank.of(chosen)
-    lm.check_adapters(teachers)
+    check_adapters(lm, teachers)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = FactorNetwork(
@@ -95,10 +96,10 @@ def train_hypernetwork(
     def identity() -> dict[str, Any]:
         return {
             "settings": {**settings, "merge": merge, "max_passage_tokens": max_passage_tokens},
-            "model": lm.provenance(),
+            "model": model_provenance(lm),
             "bank": fingerprint(
                 [
-                    [repr(passage), adapter.key]
+                    [repr(passage), adapter._key]
                     for passage, adapter in zip(chosen, teachers, strict=True)
                 ]
             ),
@@ -135,7 +136,7 @@ def _reopen_or_fit(folder: OpenFolder, result: Hypernetwork, fit: Callable[[], N
 
 
 def _weights(result: Hypernetwork) -> dict[str, np.ndarray]:
-    return {name: value.cpu().numpy() for name, value in result.network.state_dict().items()}
+    return {name: value.cpu().numpy() for name, value in result._network.state_dict().items()}
 
 
 def _shapes(weights: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
@@ -143,7 +144,7 @@ def _shapes(weights: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
 
 
 def _adopt(result: Hypernetwork, weights: dict[str, np.ndarray], history: pd.DataFrame) -> None:
-    result.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    result._network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     result.history = history
 
 
@@ -159,8 +160,8 @@ def _fit(
     learning_rate: float,
     seed: int,
 ) -> None:
-    lm, network = result.lm, result.network
-    states = passage_states(lm, passages, result.max_tokens)
+    lm, network = result.lm, result._network
+    states = passage_states(lm, passages, result._max_tokens)
     rng = np.random.default_rng(seed)
     records: list[dict[str, float]] = []
     with progress_bar(warmup_steps + steps, "Training the hypernetwork", "step") as bar:
@@ -183,7 +184,7 @@ def _fit(
                 if joint:
                     rows = [
                         schedule(
-                            training_rows(passages[index], result.max_tokens), 1, len(records)
+                            training_rows(passages[index], result._max_tokens), 1, len(records)
                         )[0]
                         for index in chosen
                     ]
@@ -192,7 +193,7 @@ def _fit(
                         for row, index in zip(rows, chosen, strict=True)
                     ]
                     record |= output_losses(
-                        lm, network, states[chosen], [lm.prompter.encode(row) for row in taught]
+                        lm, network, states[chosen], [lm._prompter.encode(row) for row in taught]
                     )
                 optimizer.step()
                 records.append(record)

@@ -15,6 +15,8 @@ from workbench.errors import WorkbenchError, preview
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import Factors, LowRank, joined
+from workbench.lm.identity import checkpoint_id
+from workbench.lm.logits import final_norm
 from workbench.lm.model import LanguageModel
 from workbench.lm.reading import read_all
 from workbench.lm.rows import Row
@@ -51,7 +53,7 @@ def passage_states(
     residuals = torch.cat(
         read_all(lm, encode_rows(lm, rows), [site], ["last_prompt"], mean=True)[site, "last_prompt"]
     )
-    return nn.functional.normalize(lm.final_norm(residuals).float(), dim=1).to(lm.device)
+    return nn.functional.normalize(final_norm(lm, residuals).float(), dim=1).to(lm.device)
 
 
 class FactorNetwork(nn.Module):
@@ -141,14 +143,14 @@ class Hypernetwork:
     ) -> None:
         self.lm = lm
         self.merge = merge
-        self.network = network
-        self.max_tokens = max_tokens
+        self._network = network
+        self._max_tokens = max_tokens
         self.history = pd.DataFrame()
         self._seen = {passage.text for passage in trained_on}
 
     @property
     def bytes(self) -> int:
-        return sum(weight.nbytes for weight in self.network.parameters())
+        return sum(weight.nbytes for weight in self._network.parameters())
 
     def adapters(self, passages: Iterable[Passage]) -> Bank:
         """A bank for passages that it was not trained on. Factors are computed when used."""
@@ -159,9 +161,9 @@ class Hypernetwork:
             )
         if not passages:
             raise WorkbenchError("There are no passages to make adapters for.")
-        states = passage_states(self.lm, passages, self.max_tokens)
-        weights = [tensor_fingerprint(self.network.state_dict()), self.network.scales]
-        base = Base(self.lm.name, self.lm.checkpoint_id())
+        states = passage_states(self.lm, passages, self._max_tokens)
+        weights = [tensor_fingerprint(self._network.state_dict()), self._network.scales]
+        base = Base(self.lm.name, checkpoint_id(self.lm))
         return Bank(
             (
                 Adapter(
@@ -193,7 +195,9 @@ class Hypernetwork:
 
     @torch.no_grad()
     def _generate(self, state: Tensor, modules: Collection[str] | None) -> dict[str, Any]:
-        (factors,) = self.network.as_factors([output.cpu() for output in self.network(state[None])])
+        (factors,) = self._network.as_factors(
+            [output.cpu() for output in self._network(state[None])]
+        )
         return {
             module: update
             for module, update in factors.items()

@@ -9,6 +9,8 @@ from torch.nn.functional import cross_entropy
 
 from workbench.errors import WorkbenchError
 from workbench.lm.batching import Batch
+from workbench.lm.forward import forward, frozen
+from workbench.lm.logits import unembed
 from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
@@ -19,7 +21,7 @@ def next_token_targets(lm: LanguageModel, item: Encoded) -> list[int]:
     targets = [
         *item.prompt[1:],
         *item.answer,
-        *[lm.prompter.end_id] * (item.row.answer is not None),
+        *[lm._prompter.end_id] * (item.row.answer is not None),
     ]
     if not targets:
         raise WorkbenchError(
@@ -40,7 +42,7 @@ def _all_token_states(
         for item, own in zip(items, targets, strict=True)
         for step in range(len(own))
     ]
-    states = lm.forward(batch)[lines, columns]
+    states = forward(lm, batch)[lines, columns]
     membership = (
         (torch.arange(len(items))[:, None] == torch.tensor(lines)).float().to(states.device)
     )
@@ -52,8 +54,8 @@ def all_token_logits(
     lm: LanguageModel, items: Sequence[Encoded]
 ) -> tuple[Float[Tensor, "token vocabulary"], Int[Tensor, " token"], Float[Tensor, "row token"]]:
     states, targets, by_row = _all_token_states(lm, items)
-    with lm.frozen():
-        logits = lm.unembed(states)
+    with frozen(lm):
+        logits = unembed(lm, states)
     return logits, targets.to(logits.device), by_row.to(logits.device)
 
 
@@ -61,11 +63,11 @@ def backward_each_row(lm: LanguageModel, items: Sequence[Encoded]) -> list[float
     """Send back the sum of the rows' mean losses, and return those. Few logits exist at a time."""
     states, targets, by_row = _all_token_states(lm, items)
     cut, losses, gradients = states.detach(), [], []
-    with lm.frozen():
+    with frozen(lm):
         for part, gold, shares in zip(
             *(own.split(logit_chunk(lm)) for own in (cut, targets, by_row.sum(dim=0))), strict=True
         ):
-            logits = lm.unembed(part.requires_grad_())
+            logits = unembed(lm, part.requires_grad_())
             loss = cross_entropy(logits, gold.to(logits.device), reduction="none").to(shares)
             gradients += torch.autograd.grad(loss @ shares, part)
             losses.append(loss.detach())

@@ -36,7 +36,7 @@ def merge(
             "The rule 'average_factors' ignores scales, so it cannot take scaled adapters."
         )
     for field in ("name", "checkpoint"):
-        if len({getattr(adapter.base, field) for adapter in parts} - {""}) > 1:
+        if len({getattr(adapter._base, field) for adapter in parts} - {""}) > 1:
             raise WorkbenchError("These adapters were made for different base models.")
 
     def read(modules: Collection[str] | None) -> dict[str, LowRank]:
@@ -49,13 +49,13 @@ def merge(
             for module, own in by_module.items()
         }
 
-    key = fingerprint([rule, [(adapter.key, adapter.weight) for adapter in parts]])
+    key = fingerprint([rule, [(adapter._key, adapter.weight) for adapter in parts]])
     name = "+".join(adapter.id for adapter in parts) if len(parts) <= 3 else f"{len(parts)} merged"
     return Adapter(
         name,
         key,
         read,
-        max((adapter.base for adapter in parts), key=lambda base: (base.checkpoint, base.name)),
+        max((adapter._base for adapter in parts), key=lambda base: (base.checkpoint, base.name)),
     )
 
 
@@ -84,9 +84,9 @@ def norm_matched_random(adapter: Adapter, seed: int) -> Adapter:
 
     return Adapter(
         f"random like {adapter.id}",
-        fingerprint(["random", seed, adapter.id, adapter.key, adapter.weight]),
+        fingerprint(["random", seed, adapter.id, adapter._key, adapter.weight]),
         read,
-        adapter.base,
+        adapter._base,
     )
 
 

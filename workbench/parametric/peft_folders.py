@@ -76,7 +76,7 @@ def write_peft(adapter: Adapter, folder: PathLike) -> Path:
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": adapter.base.name or None,
+        "base_model_name_or_path": adapter._base.name or None,
         "target_modules": list(factors),
         "r": rank,
         "lora_alpha": scale * rank,

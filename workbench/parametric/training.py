@@ -12,6 +12,7 @@ from workbench.errors import WorkbenchError, check_counts, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Base
+from workbench.lm.identity import checkpoint_id, model_provenance
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.augmentation import checked_pairs
@@ -63,8 +64,8 @@ def train_bank(
     together: int = 16,
 ) -> Bank:
     passages, pair_note = checked_pairs(passages, questions)
-    base, ids = Base(lm.name, lm.checkpoint_id()), [passage.id for passage in passages]
-    identity = {"settings": asdict(settings), "model": lm.provenance()}
+    base, ids = Base(lm.name, checkpoint_id(lm)), [passage.id for passage in passages]
+    identity = {"settings": asdict(settings), "model": model_provenance(lm)}
     with workers.together():
         check_same_inputs(
             lambda: {"passages": fingerprint(list(map(asdict, passages))), "together": together}
@@ -153,7 +154,7 @@ def _stored_passages(folder: Path, base: Base) -> dict[str, Passage]:
 
 def _plan(lm: LanguageModel, passage: Passage, settings: BankSettings) -> list[Encoded]:
     rows = training_rows(passage, settings.max_passage_tokens)
-    encoded = {row: lm.prompter.encode(row) for row in rows}
+    encoded = {row: lm._prompter.encode(row) for row in rows}
     return [
         encoded[row]
         for row in schedule(rows, settings.steps or settings.epochs * len(rows), settings.seed)

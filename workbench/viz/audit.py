@@ -117,7 +117,7 @@ def audit_report(audit: Audit) -> str:
                 panels([audit.plot("cosines"), audit.plot("stages")], columns=2),
                 *([] if audit.history.empty else [audit.plot("training")]),
             ],
-            [audit.geometry.shown()],
+            [audit.geometry._shown()],
         ),
         Section(
             "What does the token encode?",

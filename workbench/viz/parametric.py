@@ -11,7 +11,7 @@ def _section(title: str, result: TableResult, *text: str) -> Section:
         title,
         [*text, *result.notes],
         [result.plot()],
-        [result.brief().drop(columns="reference", errors="ignore")],
+        [result._brief().drop(columns="reference", errors="ignore")],
     )
 
 
@@ -42,7 +42,7 @@ def parametric_report(audit: ParametricAudit) -> str:
                 "No passage is in the prompt. Each condition is compared with the example's own adapters."
             ],
             [specificity.plot()],
-            [specificity.brief().drop(columns="reference")],
+            [specificity._brief().drop(columns="reference")],
         ),
         Section(
             "How alike are the adapters?",

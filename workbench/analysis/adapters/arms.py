@@ -16,6 +16,7 @@ from workbench.analysis.adapters.answering import (
     cut_notes,
     with_passages,
 )
+from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
@@ -33,6 +34,7 @@ _JUDGE_PROMPT = (
 _TIMED_QUESTIONS = 4
 
 
+@recorded
 def arms(
     lm: LanguageModel,
     data: Iterable[Example],

@@ -63,8 +63,8 @@ def cross_fitted(
     ]
     made = [adapter for own in banks for adapter in own.values()]
     # The same weights made them in every process, but another GPU's rounding changes a key.
-    keys = workers.on_main(lambda: [adapter.key for adapter in made])
-    adapters = (replace(adapter, key=key) for adapter, key in zip(made, keys, strict=True))
+    keys = workers.on_main(lambda: [adapter._key for adapter in made])
+    adapters = (replace(adapter, _key=key) for adapter, key in zip(made, keys, strict=True))
     return Dynamic(
         Bank(adapters, passages, merge_rule=merge),
         float(np.mean(cosines)) if cosines else None,

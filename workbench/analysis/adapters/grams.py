@@ -22,12 +22,12 @@ def by_module(adapters: Sequence[Adapter]) -> Iterator[tuple[str, Stack]]:
     """Every adapter's update to each module, holding only as many modules as fit in memory."""
     sizes: Counter[str] = Counter()
     for adapter in adapters:
-        sizes.update(_values_by_module(adapter.read(None)))
+        sizes.update(_values_by_module(adapter._read(None)))
     modules = sorted(sizes, key=lambda module: layer_and_projection(module)[0])
     count = max(1, _VALUES_AT_ONCE // max(sizes.values()))
     for start in range(0, len(modules), count):
         chosen = set(modules[start : start + count])
-        yield from stacked([[(adapter.read(chosen), adapter.weight)] for adapter in adapters])
+        yield from stacked([[(adapter._read(chosen), adapter.weight)] for adapter in adapters])
 
 
 def _values_by_module(factors: Factors) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from torch import Tensor
 
 from probes.paired import holm, mean_interval, paired_difference
 from workbench.analysis.inputs import as_rows, for_each_row
+from workbench.analysis.recording import recorded
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, check_choice
 from workbench.lm.adapters import Adapter
+from workbench.lm.forward import frozen
+from workbench.lm.logits import exact_lens
 from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.reading import read_batches
@@ -44,6 +47,7 @@ class PKS:
     tokens: list[list[str]]
     by_token: list[Scores]
     by_token_without: list[Scores] | None
+    setup: dict[str, Any] = field(default_factory=dict)
 
     @property
     def scores(self) -> Float[np.ndarray, "example layer"]:
@@ -113,6 +117,7 @@ def redeep(log_p: Tensor, log_q: Tensor) -> Tensor:
 _VARIANTS = {"jsd": jensen_shannon, "redeep": redeep}
 
 
+@recorded
 def pks(
     lm: LanguageModel,
     prompts: Any,
@@ -170,13 +175,13 @@ def pks(
 def _measure(
     lm: LanguageModel, rows: Sequence[Row], variant: str
 ) -> tuple[list[list[str]], list[Scores]]:
-    items, lens = encode_rows(lm, rows), lm.exact_lens()
+    items, lens = encode_rows(lm, rows), exact_lens(lm)
     scores: dict[int, Tensor] = {}
     posts, outs = (
         [f"blocks.{layer}.hook_{name}" for layer in range(lm.n_layers)]
         for name in ("resid_post", "mlp_out")
     )
-    with lm.frozen(), progress_bar(len(items), "PKS", "example") as bar:
+    with frozen(lm), progress_bar(len(items), "PKS", "example") as bar:
         for indices, readings in read_batches(lm, items, posts + outs, [_PART], mean=False):
             after, added = (
                 torch.stack([torch.cat(readings[site, _PART]) for site in sites], dim=1)

@@ -12,6 +12,7 @@ from workbench.analysis.adapters.arms import disagreements
 from workbench.analysis.adapters.pks import PKS
 from workbench.analysis.adapters.similarity import Similarity
 from workbench.analysis.adapters.specificity import Specificity
+from workbench.analysis.recording import share_setup
 from workbench.analysis.table_result import TableResult
 from workbench.display import card_html, format_number
 from workbench.files import PathLike, write_new_text, write_text
@@ -55,6 +56,14 @@ class ParametricAudit:
     costs: pd.DataFrame
     findings: pd.DataFrame
     setup: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        share_setup(self, "arms", "specificity", "similarity", "pks", "stress")
+
+    @property
+    def verdict(self) -> Specificity:
+        """It has a `label`, as a token audit's verdict has."""
+        return self.specificity
 
     @property
     def disagreements(self) -> pd.DataFrame:

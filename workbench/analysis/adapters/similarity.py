@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from workbench.analysis.adapters.grams import (
     update_gram,
 )
 from workbench.analysis.adapters.pairs import Pairs
+from workbench.analysis.recording import recorded
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.display import card_html, format_number
 from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
@@ -48,6 +49,7 @@ class Similarity:
     common_share: Float[np.ndarray, " adapter"]
     table: pd.DataFrame
     by_layer: pd.DataFrame
+    setup: dict[str, Any] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -72,6 +74,7 @@ class Similarity:
         return card_html("Adapter similarity", [self.caption], [self.table])
 
 
+@recorded
 def adapter_similarity(
     bank: Bank,
     *,
@@ -158,7 +161,7 @@ def _warn_if_inflated(factors: float, updates: float) -> None:
             f"The mean cosine is {factors:.2f} between raw factors but {updates:.2f} between updates. Adapters that "
             "start from the same A stay alike in A whatever they learn: report of='updates'.",
             WorkbenchWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -16,6 +16,7 @@ from workbench.analysis.adapters.answering import (
     with_passages,
 )
 from workbench.analysis.comparison import ALPHA, p_text, score_dropped
+from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
@@ -47,6 +48,7 @@ class Specificity(TableResult):
         return self.label == "document-specific"
 
 
+@recorded
 def specificity(
     lm: LanguageModel,
     data: Iterable[Example],

@@ -17,6 +17,7 @@ from workbench.analysis.adapters.answering import (
     with_passages,
 )
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
+from workbench.analysis.recording import recorded
 from workbench.analysis.scores import first_named
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
@@ -31,6 +32,7 @@ NOISE_LEVELS = ("clean", "last", "first", "all")
 CONFLICT_OUTCOMES = ("counterfactual", "original", "other")
 
 
+@recorded
 def noise(
     lm: LanguageModel,
     data: Iterable[Example],
@@ -81,6 +83,7 @@ def _strangers(example: Example, bank: Bank, rng: np.random.Generator) -> tuple[
     )
 
 
+@recorded
 def conflict(
     lm: LanguageModel, data: Iterable[Example], bank: Bank, *, max_new_tokens: int = NEW_TOKENS
 ) -> TableResult:
@@ -141,6 +144,7 @@ def run_conflict(answerer: Answerer, examples: Dataset, bank: Bank) -> TableResu
     )
 
 
+@recorded
 def transfer(
     lm: LanguageModel,
     tasks: Mapping[str, Iterable[Example]],

@@ -28,6 +28,7 @@ from workbench.errors import WorkbenchError, check_choice, check_counts
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.hub import full_name
+from workbench.lm.identity import check_adapters, model_details, model_provenance
 from workbench.lm.model import LanguageModel
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
@@ -79,7 +80,7 @@ def audit_parametric(
         unrelated_donors(examples, np.random.default_rng(seed))  # Fails now, not after training.
         as_embedder(text_encoder)
         if bank is not None:
-            lm.check_adapters(bank.of(examples.passages))
+            check_adapters(lm, bank.of(examples.passages))
         tasks = {name: top_passages(task, top_k) for name, task in (transfer or {}).items()}
         study = _Study(
             examples,
@@ -95,8 +96,8 @@ def audit_parametric(
         options = {**study.options(), "max_new_tokens": max_new_tokens, "top_k": top_k}
         identity = {
             "options": options,
-            "model": lm.provenance(),
-            "data": [own.fingerprint for own in (examples, *tasks.values())],
+            "model": model_provenance(lm),
+            "data": [own._fingerprint for own in (examples, *tasks.values())],
         }
         with writing(out, "parametric", identity) as folder:
             run = partial(study.run, replace(answerer, folder=folder.path), folder.path, options)
@@ -126,13 +127,13 @@ class _Study:
         return {
             "bank": asdict(self.settings)
             if self.given is None
-            else fingerprint([[key, own.key, own.weight] for key, own in self.given.items()]),
+            else fingerprint([[key, own._key, own.weight] for key, own in self.given.items()]),
             "seed": self.settings.seed,
             "stress": self.tests,
             "transfer": list(self.tasks),
             "hypernetwork_steps": self.hypernetwork_steps,
             "merge": self.merge,
-            "judge": judge.provenance()
+            "judge": model_provenance(judge)
             if isinstance(judge, LanguageModel)
             else judge and getattr(judge, "__qualname__", type(judge).__name__),
             "text_encoder": self.text_encoder,
@@ -193,13 +194,13 @@ class _Study:
         pairs = [checked_pairs(examples.passages, questions)[1]] if self.given is None else []
         return {
             "model": lm.name,
-            "model_details": lm.details(),
+            "model_details": model_details(lm),
             "augmented": any(own.pairs or own.rewrites for own in bank.passages.values()),
             # `compare` lists data_id among the settings, and warns by examples_id. They are the
             # same here because nothing is held out.
-            "data_id": examples.fingerprint,
+            "data_id": examples._fingerprint,
             "data": examples.name,
-            "examples_id": examples.fingerprint,
+            "examples_id": examples._fingerprint,
             "data_notes": [*examples.notes, *pairs, *skipped, *([dynamic.note] if dynamic else [])],
             "examples": len(examples),
             "groups": len(set(examples.groups)),

@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
@@ -21,7 +22,7 @@ def is_age(model: Any) -> bool:
 def _network_and_features(model: Any, example: Example) -> tuple[Age, Features]:
     if not is_age(model):
         raise WorkbenchError("This applies to a model trained with the method 'age'.")
-    return model.network.eval(), featurize([example], model.text_encoder, model.lm.device)
+    return model.network.eval(), featurize([example], model._text_encoder, model.lm.device)
 
 
 @torch.no_grad()
@@ -45,6 +46,7 @@ def token_gap(inference: Tensor, training: Tensor) -> dict[str, float]:
     }
 
 
+@recorded
 @torch.no_grad()
 def key_nodes(model: Any, example: Example) -> TableResult:
     """Which nodes an AGE model keeps as key nodes, and how well it reconstructs each node."""

@@ -35,6 +35,7 @@ from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled
 from workbench.graph.model import GraphModel
+from workbench.lm.identity import model_details
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
 from workbench.store.manifest import library_versions
@@ -99,12 +100,12 @@ def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
 
 def _identity(plan: Plan) -> dict[str, Any]:
     def rows() -> str:
-        return fingerprint({name: [row.key() for row in own] for name, own in plan.rows.items()})
+        return fingerprint({name: [row._key() for row in own] for name, own in plan.rows.items()})
 
     return {
         "options": plan.options.to_dict(),
-        "run": plan.subject.model.provenance(),
-        "examples": plan.subject.examples.fingerprint,
+        "run": plan.subject.model._provenance(),
+        "examples": plan.subject.examples._fingerprint,
         # The others' can differ by rounding, and are compared when they are run.
         "rows": workers.on_main(rows),
     }
@@ -157,20 +158,20 @@ def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
         ),
         setup={
             "description": repr(model),
-            "model": model.known_lm and model.lm.name,
-            "model_details": model.lm.details() if model.known_lm else {},
+            "model": model._known_lm and model.lm.name,
+            "model_details": model_details(model.lm) if model._known_lm else {},
             "data": examples.name,
             "data_id": fingerprint(
-                sorted(Dataset([own]).fingerprint for part in model.splits for own in part)
+                sorted(Dataset([own])._fingerprint for part in model.splits for own in part)
             ),
-            "examples_id": examples.fingerprint,
+            "examples_id": examples._fingerprint,
             "data_notes": list(examples.notes),
             "examples": len(examples),
             "groups": len(set(examples.groups)),
             "training_examples": len(model.splits.train),
             "metric": plan.metric,
             "options": {**plan.options.to_dict(), "max_new_tokens": plan.max_new_tokens},
-            "settings": model.details(),
+            "settings": model._details(),
             "libraries": library_versions(),
             **_token_gap(plan),
         },
@@ -230,7 +231,7 @@ def _cautions(
     if used and swap["p_groups"] >= ALPHA:
         yield f"The swap's effect is not significant when related examples count as one ({p_text(swap['p_groups'])})."
     unchanged = all(map(torch.equal, subject.tokens, subject.crossed_tokens))
-    if unchanged and "id" in subject.model.reads and len(pooled(subject.tokens).unique(dim=0)) > 1:
+    if unchanged and "id" in subject.model._reads and len(pooled(subject.tokens).unique(dim=0)) > 1:
         yield (
             "Swapping the graph changed no token. Either the token depends only on the question, or your "
             "function looks tokens up by id, and then this verdict is void."

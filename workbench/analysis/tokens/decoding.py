@@ -10,6 +10,7 @@ import pandas as pd
 import probes
 from probes.paired import holm
 from workbench.analysis.comparison import ALPHA
+from workbench.analysis.recording import recorded
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
@@ -40,6 +41,7 @@ _COLUMNS = [
 ]
 
 
+@recorded
 def decode(
     source: Any,
     data: Iterable[Example] | None = None,
@@ -71,7 +73,7 @@ def decode(
 
 def crossed_targets(subject: Subject) -> list[Target]:
     """The targets of crossed tokens: those of each example's question, and of its donor's graph."""
-    examples, embed = subject.examples, subject.model.text_encoder
+    examples, embed = subject.examples, subject.model._text_encoder
     donors = [examples[donor] for donor in subject.donors]
     donor_groups = np.array(examples.groups)[subject.donors]
     return [
@@ -86,7 +88,7 @@ def decode_crossed(subject: Subject, min_effect: float) -> Decoding:
         [_probe(tokens, target, subject.seed) for target in _counted(targets)], min_effect
     )
     bag = bag_of_nodes(
-        [subject.examples[donor] for donor in subject.donors], subject.model.text_encoder
+        [subject.examples[donor] for donor in subject.donors], subject.model._text_encoder
     )
     for line in table.index[table["found"] & (table["kind"] == "graph")]:
         nodes_alone = _probe(bag, targets[line], subject.seed, permutations=0)
@@ -172,7 +174,7 @@ def _aligned(source: Any, data: Dataset) -> tuple[np.ndarray, Dataset]:
             )
         if "split" in labels and (trained := int((labels["split"] == "train").sum())):
             message = f"{trained} of these tokens are of training examples, on which a token can look more informative."
-            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+            warnings.warn(message, WorkbenchWarning, stacklevel=4)
         if missing := sorted(set(source.ids) - set(data.ids)):
             raise WorkbenchError(f"The cache has ids that {data.name} lacks: {preview(missing)}.")
         data, source = (

@@ -16,6 +16,7 @@ from torch import Tensor
 from probes.paired import paired_difference
 from workbench.analysis.comparison import ALPHA, NLL_FLOOR, compare_conditions, p_text
 from workbench.analysis.outcomes import run_conditions, with_scores
+from workbench.analysis.recording import recorded
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
@@ -31,6 +32,7 @@ from workbench.lm.runner import encode_rows
 from workbench.progress import progress_bar
 
 
+@recorded
 def patch(
     model: TokenModel,
     data: Iterable[Example] | None = None,
@@ -68,7 +70,7 @@ def patch(
         notes.append(
             "That is no clear damage, so there is no share to recover, and gains are in nats only."
         )
-        warnings.warn(" ".join(notes), WorkbenchWarning, stacklevel=2)
+        warnings.warn(" ".join(notes), WorkbenchWarning, stacklevel=3)
     records = []
     with progress_bar(lm.n_layers * len(parts), "Patching", "site") as bar:
         for layer in range(lm.n_layers):
@@ -103,6 +105,7 @@ def _replaced_by(values: Tensor, _: Tensor) -> Tensor:
     return values
 
 
+@recorded
 def remove_direction(
     model: TokenModel,
     direction: Any,
@@ -124,7 +127,7 @@ def remove_direction(
     check_counts(minimum=0, controls=controls)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     check_choice("site", site, lm.sites)
-    if model.answers_itself and site != "soft_token":
+    if model._answers_itself and site != "soft_token":
         raise WorkbenchError(
             "Your own answer function cannot apply an edit inside the blocks. Wrap the model with lm= alone."
         )

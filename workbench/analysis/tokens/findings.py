@@ -1,7 +1,7 @@
 """The result of the decoding probes."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ class Decoding:
 
     table: pd.DataFrame
     design: str
+    setup: dict[str, Any] = field(default_factory=dict)
 
     @property
     def encodes(self) -> tuple[str, ...]:

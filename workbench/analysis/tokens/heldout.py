@@ -40,7 +40,7 @@ def held_out(
 
 def _unseen(model: TokenModel, data: Dataset) -> Dataset:
     def content(example: Example) -> tuple[str, str, str]:
-        return example.id, example.question, example.graph.key
+        return example.id, example.question, example.graph._key
 
     seen = [*model.splits.train, *model.splits.validation]
     own, test = set(map(content, seen)), set(map(content, model.splits.test))

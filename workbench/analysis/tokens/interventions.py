@@ -42,12 +42,12 @@ class Subject:
     def mean_token(self) -> Tensor:
         """The training split's: one for each slot if slots have a meaning, else one for all."""
         tokens = self.tokens_of(self.model.splits.train)
-        per_example = torch.stack(tokens) if self.model.ordered_slots else pooled(tokens)[:, None]
+        per_example = torch.stack(tokens) if self.model._ordered_slots else pooled(tokens)[:, None]
         return per_example.double().mean(dim=0).float()
 
     @cached_property
     def donors(self) -> list[int]:
-        return choose_donors([example.graph.key for example in self.examples], self.seed, "graph")
+        return choose_donors([example.graph._key for example in self.examples], self.seed, "graph")
 
     @cached_property
     def crossed_tokens(self) -> list[Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 import probes
 from probes.paired import mean_interval
 from workbench.analysis.capture import capture
+from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.decoding import crossed_targets
 from workbench.analysis.tokens.heldout import held_out
@@ -32,6 +33,7 @@ def real_and_swapped(subject: Subject, text: bool | None) -> list[list[Encoded]]
     return [encode_rows(subject.model.lm, subject.rows(name, text=text)) for name in _CONDITIONS]
 
 
+@recorded
 def probe_layers(
     model: TokenModel,
     data: Iterable[Example] | None = None,
@@ -74,6 +76,7 @@ def probe_layers(
     return TableResult("probe_layers", f"Decoding {target} by layer", notes, table)
 
 
+@recorded
 @torch.no_grad()
 def logit_lens(
     model: TokenModel,
@@ -126,6 +129,7 @@ def _gold_under_lens(
     return torch.cat(scores).numpy(), torch.cat(firsts).numpy()
 
 
+@recorded
 def neurons(
     model: TokenModel,
     data: Iterable[Example] | None = None,

@@ -20,6 +20,7 @@ from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, check_counts
 from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
+from workbench.lm.identity import model_provenance
 from workbench.lm.rows import Row
 
 QUICK = ("real", "graph_swap", "shuffle_token", "mean_token", "zero_token")
@@ -109,7 +110,7 @@ def default_metric(examples: Iterable[Example]) -> str:
 
 def answer_length(subject: Subject) -> int:
     """Enough tokens for the longest gold answer, within reason."""
-    if subject.model.answers_itself:
+    if subject.model._answers_itself:
         return 0
     answers = ["|".join(example.answers) for example in subject.examples]
     longest = max(map(len, subject.model.lm.tokenizer(answers, verbose=False)["input_ids"]))
@@ -149,19 +150,19 @@ def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) 
 def _check_comparable(model: TokenModel, constant: GraphModel) -> None:
     if not isinstance(constant, GraphModel) or constant.settings.method != "constant":
         raise WorkbenchError("constant= takes a model from wb.train('constant', lm, data).")
-    if model.answers_itself:
+    if model._answers_itself:
         raise WorkbenchError(
             "constant= cannot be combined with your own answer function, whose prompt it never saw."
         )
     for what, same in (
         (
             "language model",
-            constant.lm is model.lm or constant.lm.provenance() == model.lm.provenance(),
+            constant.lm is model.lm or model_provenance(constant.lm) == model_provenance(model.lm),
         ),
         ("text= setting", constant.text == model.text),
         (
             "training split (same data, same seed)",
-            constant.splits.train.fingerprint == model.splits.train.fingerprint,
+            constant.splits.train._fingerprint == model.splits.train._fingerprint,
         ),
     ):
         if not same:

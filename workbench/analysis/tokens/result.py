@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from workbench.analysis.geometry import Geometry
+from workbench.analysis.recording import share_setup
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.verdict import Verdict
 from workbench.data.dataset import Dataset
@@ -52,6 +53,9 @@ class Audit:
     history: pd.DataFrame
     warnings: tuple[str, ...]
     setup: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        share_setup(self, "geometry", "decoding")
 
     def to_frame(self) -> pd.DataFrame:
         """A row per condition and per baseline."""

@@ -16,7 +16,7 @@ def train_and_audit(
     model: GraphModel, options: Options, out: PathLike, *, with_constant: bool
 ) -> Audit:
     examples = held_out(model, None, limit=options.limit, seed=options.seed)
-    identity = {"options": {**options.to_dict(), "constant": with_constant}, **model.recipe()}
+    identity = {"options": {**options.to_dict(), "constant": with_constant}, **model._recipe()}
     with writing(out, "audit", identity) as folder:
         note(f"Training {model.settings.method} on {len(model.splits.train):,} examples.")
         fit(model, folder.path / "model")
@@ -25,9 +25,9 @@ def train_and_audit(
             note("Training the constant baseline.")
             constant = GraphModel(
                 model.lm,
-                model.settings.as_constant(),
+                model.settings._as_constant(),
                 model.splits,
-                model.text_encoder,
+                model._text_encoder,
             )
             fit(constant, folder.path / "constant")
         note(f"Auditing on {len(examples):,} held-out examples.")

@@ -190,7 +190,7 @@ class PKSScene(Scene):
         panels = [("pks", "PKS", [0, 1.0], level | self._bar("PKS", 1.01))]
         if "delta" in scores:
             reach = float(np.abs(scores["delta"]).max()) or 1.0
-            change = {"colorscale": "RdBu", "reversescale": True, "zmin": -reach, "zmax": reach}
+            change = {"colorscale": "Cividis", "zmin": -reach, "zmax": reach}
             panels = [
                 ("pks", "With adapters", [0, 0.28], level | {"showscale": False}),
                 ("without", "Without", [0.3, 0.58], level | self._bar("PKS", 0.585)),

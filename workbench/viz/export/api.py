@@ -74,7 +74,7 @@ def export(
             content, data = page_bytes(page, suffix[1:]), figure_data(grid)
             size = {"width": inches, "height": page.get_figheight()}
         options = {"venue": venue, **size, "columns": columns}
-    sources = list(map(provenance.source_of, figures, results))
+    sources = list(map(provenance.source_of, figures))
     _write_figure(target, content, tables.to_csv(data).encode(), sources, options, overwrite)
     return target
 

@@ -16,17 +16,10 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def source_of(figure: Any, result: Any) -> Json:
-    """What the figure says of itself, and what only the result that drew it knows."""
+def source_of(figure: Any) -> Json:
+    """What the figure says of itself."""
     meta = figure.layout.meta
-    source = dict(meta.get("source", {})) if isinstance(meta, dict) else {}
-    if result is not figure:
-        source.setdefault("kind", type(result).__name__)
-        if hasattr(result, "setup"):
-            source["setup"] = result.setup
-        elif hasattr(result, "provenance"):
-            source["setup"] = result.provenance()
-    return source or {"kind": "unknown"}
+    return (dict(meta.get("source", {})) if isinstance(meta, dict) else {}) or {"kind": "unknown"}
 
 
 def new_record(sources: list[Json], data_name: str, data: bytes) -> Json:

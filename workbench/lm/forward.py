@@ -1,0 +1,103 @@
+"""One pass over a batch, with its rows' soft tokens, adapters and edits."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from workbench.lm.adapters import BatchAdapters
+from workbench.lm.batching import Batch
+from workbench.lm.hooks import Hook
+from workbench.lm.memory import recomputed
+from workbench.lm.rows import Edit
+
+if TYPE_CHECKING:
+    from workbench.lm.model import LanguageModel
+
+
+@contextmanager
+def frozen(lm: "LanguageModel") -> Iterator[None]:
+    """No dropout and no weight gradients for a while; then the owner's settings again."""
+    training = [module for module in lm.hf_model.modules() if module.training]
+    trainable = [weight for weight in lm.hf_model.parameters() if weight.requires_grad]
+
+    def switch(on: bool) -> None:
+        for module in training:
+            module.training = on
+        for weight in trainable:
+            weight.requires_grad = on
+
+    try:
+        switch(False)
+        yield
+    finally:
+        switch(True)
+
+
+def forward(
+    lm: "LanguageModel", batch: Batch, cache: Any = None, readers: Iterable[Hook] = ()
+) -> Float[Tensor, "row column width"]:
+    """The normalised final hidden states. `readers` are hooks that run after the rows' edits."""
+    adapters = BatchAdapters([item.row.adapters for item in batch.items], lm._linears)
+
+    @contextmanager
+    def for_this_batch() -> Iterator[None]:
+        with (
+            frozen(lm),
+            adapters.attached(),
+            lm.hooks([*_edit_hooks(lm, batch), *readers]),
+        ):
+            yield
+
+    recompute = lm.gradient_checkpointing and torch.is_grad_enabled() and cache is None
+    with for_this_batch(), recomputed(lm._blocks if recompute else (), for_this_batch):
+        return lm.hf_model.base_model(
+            inputs_embeds=_embed(lm, batch),
+            attention_mask=batch.mask,
+            position_ids=batch.position_ids,
+            past_key_values=cache,
+            use_cache=cache is not None,
+        ).last_hidden_state
+
+
+def _embed(lm: "LanguageModel", batch: Batch) -> Float[Tensor, "row column width"]:
+    embeddings = lm.hf_model.get_input_embeddings()(batch.ids)
+    rows = [item.row for item in batch.items]
+    for line, row in enumerate(rows):
+        if row.prompt_tokens is not None:
+            embeddings[line, batch.columns(line, "prompt_token")] = row.prompt_tokens.to(embeddings)
+    if not any(row.slots for row in rows):
+        return embeddings
+    own = [embeddings[0, :0] if row.soft_tokens is None else row.soft_tokens for row in rows]
+    padded = nn.utils.rnn.pad_sequence(
+        [tokens.to(lm.device).float() for tokens in own], batch_first=True
+    )
+    soft = lm._points.soft_token(padded).to(embeddings.dtype)
+    lines = [line for line, row in enumerate(rows) for _ in range(row.slots)]
+    slots = [slot for row in rows for slot in range(row.slots)]
+    columns = [column for line in range(len(rows)) for column in batch.columns(line, "soft_token")]
+    embeddings[lines, columns] = soft[lines, slots]
+    return embeddings
+
+
+def _edit_hooks(lm: "LanguageModel", batch: Batch) -> list[Hook]:
+    by_site: dict[str, list[tuple[int, list[int], Edit]]] = {}
+    for line, item in enumerate(batch.items):
+        for edit in item.row.edits:
+            by_site.setdefault(edit.site, []).append((line, batch.columns(line, edit.at), edit))
+    return [(site, partial(_apply_edits, edits=edits)) for site, edits in by_site.items()]
+
+
+def _apply_edits(
+    activation: Tensor, hook: Any, edits: Sequence[tuple[int, list[int], Edit]]
+) -> Tensor:
+    for line, columns, edit in edits:
+        if columns:
+            activation[line, columns] = edit.change(activation[line, columns].float()).to(
+                activation
+            )
+    return activation
