@@ -4,6 +4,7 @@ Add a line there for anything new. Never change or remove a released one.
 """
 
 import inspect
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -82,7 +83,7 @@ def results(model, audit, chat_lm, demo, bank, text_encoder):
     return {
         "LanguageModel": lm,
         "Row": wb.adapters.question_row(example),
-        "Edit": wb.Edit("blocks.0.hook_mlp_out", "prompt", abs),
+        "Edit": wb.Edit("blocks.0.hook_mlp_out", "prompt", partial(abs)),
         "Dataset": demo,
         "Splits": model.splits,
         "Example": example,

@@ -41,8 +41,8 @@ def subject(model):
 @pytest.mark.parametrize("name", INTERVENTIONS)
 def test_only_the_token_changes(name, subject):
     real, changed = subject.model.rows(subject.examples), subject.rows(name, text=True)
-    assert [replace(row, soft_tokens=None).key() for row in changed] == [
-        replace(row, soft_tokens=None).key() for row in real
+    assert [replace(row, soft_tokens=None)._key() for row in changed] == [
+        replace(row, soft_tokens=None)._key() for row in real
     ]
     assert ([row._key() for row in changed] == [row._key() for row in real]) == (name == "real")
     assert [row._key() for row in changed] == [row._key() for row in subject.rows(name, text=True)]

@@ -79,7 +79,7 @@ def asked(monkeypatch):
 
 def test_each_arm_gets_its_own_evidence_and_the_judge_is_heard(chat_lm, demo, bank, asked):
     dynamic = Bank(
-        replace(adapter, key=adapter._key + "d", weight=0.5) for adapter in bank.values()
+        replace(adapter, _key=adapter._key + "d", weight=0.5) for adapter in bank.values()
     )
     result = wb.adapters.arms(
         chat_lm,
@@ -193,7 +193,7 @@ def test_one_shared_adapter_plus_noise_is_not(learnable, strength, label):
                 m: own._replace(b=own.b + 0.2 * own.b.std() * torch.randn_like(own.b))
                 for m, own in shared.factors().items()
             },
-            shared.base,
+            shared._base,
         )
         for key in trained
     )

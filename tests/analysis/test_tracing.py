@@ -11,6 +11,7 @@ import workbench as wb
 from tests.tiny import COLOURS, WIDTH, hooks_left_on, tiny_lm, toy_examples
 from workbench.analysis.tokens.interventions import Subject
 from workbench.lm.batching import Batch
+from workbench.lm.forward import _embed
 
 
 def spelled(examples):
@@ -41,7 +42,7 @@ def reader(text_encoder):
     for _ in range(120):
         optimizer.zero_grad()
         logits = lm.hf_model(
-            inputs_embeds=lm._embed(batch),
+            inputs_embeds=_embed(lm, batch),
             attention_mask=batch.mask,
             position_ids=batch.position_ids,
         ).logits

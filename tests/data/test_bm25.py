@@ -19,7 +19,7 @@ POOL = [
 
 
 def ranked(question, pool=POOL, k=3):
-    [example] = retrieve_passages([Example("q", question, ("x",))], pool=pool, k=k)
+    [example] = retrieve_passages([Example("q", question, ("x",))], pool=pool, top_k=k)
     return [passage.id for passage in example.passages]
 
 
@@ -39,7 +39,7 @@ def test_notes_say_how_retrieval_went():
         Example("none", "the", ("x",), meta={"gold_passages": ["gone"]}),
         Example("unknown", "Zul", ("x",)),
     ]
-    assert retrieve_passages(examples, pool=POOL, k=1).notes == (
+    assert retrieve_passages(examples, pool=POOL, top_k=1).notes == (
         "Passages are BM25's top 1 of 4.",
         "A gold passage was found for 2 of 3 (66.7%), and all gold passages for 1 (33.3%).",
         "For 1, the pool has no gold passage with the same title and text.",
@@ -49,7 +49,7 @@ def test_notes_say_how_retrieval_went():
 
 def test_the_default_pool_is_every_examples_passages():
     examples = [Example(p.id, "birds", ("x",), passages=(p,)) for p in POOL]
-    assert {example.passages for example in retrieve_passages(examples, k=1)} == {(POOL[2],)}
+    assert {example.passages for example in retrieve_passages(examples, top_k=1)} == {(POOL[2],)}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_the_default_pool_is_every_examples_passages():
         ({"pool": None}, "no passages to search"),
         ({"pool": "pool.txt"}, "load_passages"),
         ({"pool": [*POOL, Passage("a", "Other.")]}, "have the id 'a'"),
-        ({"k": 0}, "k must be"),
+        ({"top_k": 0}, "top_k must be"),
     ],
 )
 def test_mistakes(options, cause):

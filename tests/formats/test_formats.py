@@ -38,7 +38,10 @@ def test_stored_folders_give_what_they_gave(stored):
     before, found = contents(), readings(stored)
     for folder, expected in json.loads(Path("expected.json").read_bytes()).items():
         for name, values in expected.items():
-            assert found[folder][name] == pytest.approx(values, rel=1e-4, abs=1e-6), (folder, name)
+            wanted = (
+                values if isinstance(values[0], str) else pytest.approx(values, rel=1e-4, abs=1e-6)
+            )
+            assert found[folder][name] == wanted, (folder, name)
     assert contents() == before
 
 

@@ -66,7 +66,7 @@ def test_any_mix_of_rows_gives_what_each_gives_alone(family, demo, tmp_path):
 
 def test_rows_of_several_prefills_are_decoded_together():
     lm = tiny_lm()
-    rows = [wb.Row(question="the cat " * length, verbatim=True) for length in (1, 12, 40)]
+    rows = [wb.Row(question="the cat " * length, verbatim=True) for length in (2, 12, 40)]
     shapes = []
     with lm.hf_model.model.norm.register_forward_hook(
         lambda *seen: shapes.append(seen[2].shape[:2])

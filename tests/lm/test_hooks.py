@@ -51,7 +51,7 @@ def test_an_early_lens_equals_the_model_cut_at_that_layer(family):
 
 def test_silencing_neurons_equals_zeroing_their_weights():
     lm, cut = tiny_lm(), tiny_lm()
-    cut.blocks[0].mlp.down_proj.weight.data[:, :20] = 0
+    cut._blocks[0].mlp.down_proj.weight.data[:, :20] = 0
 
     def silence(neurons, hook):
         neurons[..., :20] = 0

@@ -59,7 +59,7 @@ def test_its_bank_is_merged_by_the_rule_it_was_trained_for(chat_lm, bank, demo):
     made = network.adapters(unseen)
     (merged,) = made.of(unseen)
     assert {own.scale for adapter in made.values() for own in adapter.factors().values()} == {1}
-    assert merged._key == wb.adapters.merge(made.values(), rule="average_factors").key
+    assert merged._key == wb.adapters.merge(made.values(), rule="average_factors")._key
     with pytest.raises(wb.WorkbenchError, match="scaled adapters"):
         wb.adapters.merge([merged.scaled(0)], rule="average_factors")
 
@@ -117,4 +117,4 @@ def test_a_stored_hypernetwork_is_reopened(chat_lm, bank, demo, tmp_path, monkey
     monkeypatch.setattr("workbench.parametric.hyper_training._fit", None)
     again = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
     unseen = demo.passages[5]
-    assert again.adapters([unseen])[unseen.id].key == first.adapters([unseen])[unseen.id].key
+    assert again.adapters([unseen])[unseen.id]._key == first.adapters([unseen])[unseen.id]._key

@@ -2,6 +2,7 @@ import html
 import pickle
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,6 @@ from sklearn.metrics import (
 
 import probes
 import workbench as wb
-from workbench.analysis.adapters.result import ParametricAudit
 from workbench.viz.explore import adapters
 
 COUNT = 120
@@ -196,8 +196,8 @@ def test_pks_is_shown_with_without_and_as_their_difference(chat_lm, bank):
 
 def test_a_parametric_audit_switches_between_its_two_views(similarity, chat_lm):
     pks = wb.pks(chat_lm, ["the cat"], [" sat on a mat"])
-    unused = dict.fromkeys(("arms", "specificity", "stress", "costs", "findings", "setup"))
-    explorer = wb.explore(ParametricAudit(similarity=similarity, pks=pks, **unused))
+    stored = wb.load_audit(Path(__file__).parents[1] / "formats/v1/parametric")
+    explorer = wb.explore(replace(stored, similarity=similarity, pks=pks))
     click(explorer, 1, 2)
     pair = explorer._details.html
     explorer._toolbar.widgets["part"].value = "pks"

@@ -66,7 +66,7 @@ def parametric(
         examples = examples.sample_groups(limit, seed=seed)
     searched = wb.load_passages(pool) if pool else whole.passages
     if retrieve or pool:
-        examples = wb.retrieve_passages(examples, pool=searched, k=top_k)
+        examples = wb.retrieve_passages(examples, pool=searched, top_k=top_k)
     if adapters and augment != "file":
         raise WorkbenchError("--augment does not apply with --adapters, as nothing is trained.")
 

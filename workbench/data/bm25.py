@@ -13,9 +13,9 @@ from workbench.errors import WorkbenchError, check_counts, preview
 
 
 def retrieve_passages(
-    data: Iterable[Example], *, pool: Iterable[Passage] | None = None, k: int = 3
+    data: Iterable[Example], *, pool: Iterable[Passage] | None = None, top_k: int = 3
 ) -> Dataset:
-    """Give each example the `k` best passages of `pool`, best first.
+    """Give each example the `top_k` best passages of `pool`, best first.
 
     The pool defaults to all the examples' own passages. Ties go to the smaller passage id, so the
     pool's order does not matter. `meta["gold_passages"]` stays, whether or not they were found.
@@ -27,7 +27,7 @@ def retrieve_passages(
     def words(text: str) -> list[str]:
         return [word for word in re.findall(r"\w+", text.casefold()) if word not in stopwords]
 
-    check_counts(k=k)
+    check_counts(top_k=top_k)
     data = as_dataset(data)
     passages = _distinct(data.passages if pool is None else pool)
     stopwords = frozenset(STOPWORDS_EN)
@@ -43,12 +43,12 @@ def retrieve_passages(
     for example in data:
         query = words(without_instruction(example.question))
         scores = index.get_scores(query) if query else np.zeros(len(passages))
-        best = _best(scores, k)
+        best = _best(scores, top_k)
         if not scores[best[0]]:
             unmatched.append(example.id)
         examples.append(replace(example, passages=tuple(passages[i] for i in best)))
 
-    notes = [f"Passages are BM25's top {min(k, len(passages))} of {len(passages):,}."]
+    notes = [f"Passages are BM25's top {min(top_k, len(passages))} of {len(passages):,}."]
     notes += _gold_notes(examples, passages)
     if unmatched:
         notes.append(

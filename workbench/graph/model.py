@@ -118,6 +118,9 @@ class GraphModel(TokenModel):
     def _provenance(self) -> dict[str, Any]:
         return {**self._recipe(), "network": tensor_fingerprint(self.network.state_dict())}
 
+    def _described(self) -> dict[str, Any]:
+        return {**super()._described(), "network": tensor_fingerprint(self.network.state_dict())}
+
     def plot(self) -> "Figure":
         """Validation loss and token collapse over training."""
         from workbench.viz.collapse import training_figure

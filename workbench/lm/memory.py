@@ -44,8 +44,9 @@ def within_memory(lm: "LanguageModel", work: Callable[[], Result]) -> Result:
             if lm.token_budget < first_budget:
                 note(f"Memory ran out, so batches now hold {lm.token_budget:,} tokens at most.")
             return result
-        gc.collect()
-        torch.cuda.empty_cache()
+        if lm.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
         if lm.token_budget <= 1:
             lm.token_budget = first_budget
             raise WorkbenchError(

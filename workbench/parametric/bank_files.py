@@ -115,7 +115,7 @@ def _read_line(
 
 
 def load_adapters(
-    folder: PathLike,
+    path: PathLike,
     *,
     passages: Dataset | Mapping[str, Passage] | None = None,
     check_base: bool = True,
@@ -127,7 +127,7 @@ def load_adapters(
     its passages' ids or laid out as P-RAG's data_N/passage_M. `check_base=False` lets PEFT adapters
     run on a model whose name differs from the one that they record.
     """
-    root = Path(folder).expanduser().resolve()
+    root = Path(path).expanduser().resolve()
     if is_stored_bank(root):
         if passages is not None:
             raise WorkbenchError(f"{root} already knows its passages, so passages= does not apply.")

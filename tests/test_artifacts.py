@@ -1,0 +1,69 @@
+"""The shipped demo runs are whole, and are what the shipped weights give."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+ARTIFACTS = Path(__file__).parents[1] / "artifacts"
+MANIFEST = json.loads((ARTIFACTS / "manifest.json").read_bytes())
+
+
+def test_the_manifest_lists_every_file_and_they_are_small():
+    files = [path for path in ARTIFACTS.glob("*/**/*") if path.is_file() and path.suffix != ".pyc"]
+    found = {
+        path.relative_to(ARTIFACTS).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in files
+    }
+    assert found == MANIFEST["sha256"]
+    assert sum(path.stat().st_size for path in files) < 25e6
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in MANIFEST["folders"] if name.startswith("audits/")]
+)
+def test_an_audit_is_of_the_demo_world(name):
+    audit, demo = wb.load_audit(ARTIFACTS / name), wb.load_data("demo")
+    predictions = audit.arms.predictions if name.endswith("parametric") else audit.predictions
+    assert predictions["question"].tolist() == [demo[key].question for key in predictions["id"]]
+
+
+@pytest.fixture(scope="module")
+def pythia():
+    return wb.load_model(MANIFEST["models"][0], device="cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["with-text", "without-text", "age"])
+def test_stored_weights_give_the_stored_tokens_and_answers(name, pythia):
+    model = wb.load_run(ARTIFACTS / "models" / name, lm=pythia)
+    audit = wb.load_audit(ARTIFACTS / "audits" / name)
+    examples, vectors = audit.examples[:24], audit.geometry.vectors[:24]
+    # Against the tokens' spread, as collapsed tokens are all close to one another.
+    error = np.linalg.norm(model.tokens(examples)[:, 0].numpy() - vectors)
+    assert error < 0.01 * np.linalg.norm(vectors - vectors.mean(axis=0))
+    stored = audit.predictions[audit.predictions["condition"] == audit.conditions.index[0]][:24]
+    found = model.run(model.rows(examples), max_new_tokens=audit.setup["options"]["max_new_tokens"])
+    np.testing.assert_allclose(found["nll"], stored["nll"], atol=0.03)
+    # Another processor's rounding can flip a near tie.
+    assert (found["output"].to_numpy() == stored["output"].to_numpy()).sum() >= 22
+
+
+@pytest.mark.slow
+def test_stored_adapters_give_the_stored_answers():
+    lm, bank = (
+        wb.load_model(MANIFEST["models"][1], device="cpu"),
+        wb.load_adapters(ARTIFACTS / "bank"),
+    )
+    stored = wb.load_audit(ARTIFACTS / "audits/parametric").arms.predictions
+    example = wb.load_data("demo")[stored["id"][0]]
+    stored = stored[stored["id"] == example.id].set_index("condition").loc[["vanilla", "p_rag"]]
+    adapters = bank.of(example.passages[:3])
+    rows = [wb.adapters.question_row(example, adapters=own) for own in ((), adapters)]
+    found = lm.run(rows, max_new_tokens=16)
+    np.testing.assert_allclose(found["nll"], stored["nll"], atol=0.05)
+    assert found["output"].tolist() == stored["output"].tolist()
