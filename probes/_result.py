@@ -46,7 +46,7 @@ class Sweep:
             constant prediction's.
         effect: The share of the gap from `reference` to 1 that `score` closes.
         predictions: The held-out predictions behind `score`, indexed by example id.
-        setup: The sweep's options, and in `sites` the `provenance` of a cache.
+        setup: The sweep's options, and in `sites` the `setup` of a cache.
     """
 
     best_site: str

@@ -102,7 +102,7 @@ def sweep(
         "permutations": int(permutations),
         "seed": int(seed),
         "penalties": [penalty for penalty in model.penalties.tolist() if not np.isnan(penalty)],
-        "sites": getattr(rows.sites, "provenance", None),
+        "sites": getattr(rows.sites, "setup", None),
     }
     return search.result(rows.ids, setup)
 

@@ -1,7 +1,11 @@
 """The one error and the one warning that the workbench raises on purpose."""
 
+import inspect
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_NOT_THE_USER = ("workbench.", "contextlib", "torch.utils._contextlib")
 
 
 class WorkbenchError(ValueError):
@@ -17,6 +21,14 @@ class UnknownKeyError(WorkbenchError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def warn(message: str) -> None:
+    """Blame the user's line, since Python shows a warning only once for each line that it blames."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, WorkbenchWarning, stacklevel=level)
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> WorkbenchError:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import probes
@@ -48,4 +49,13 @@ def test_a_sweep_names_its_cache(model, tmp_path):
     cache = wb.capture(model, model.splits.train, "soft_token")
     setup = exported_setup(probes.sweep(cache, "answer", permutations=3).plot(), tmp_path)
     assert (setup["labels"], setup["permutations"]) == ("answer", 3)
-    assert setup["sites"]["model"]["weights"] == cache.provenance["model"]["weights"]
+    assert setup["sites"]["model"]["weights"] == cache.setup["model"]["weights"]
+
+
+def test_long_inputs_hooks_and_numpy_numbers_are_told_apart(lm, model):
+    one, other = (wb.pks(lm, [f"{word} {n}" for n in range(17)], [" sat"] * 17) for word in "ab")
+    assert one.setup["prompts"] != other.setup["prompts"]
+    with lm.hooks([("blocks.0.hook_mlp_out", lambda values, hook: 2 * values)]):
+        assert wb.pks(lm, "a", " sat").setup["lm"]["under_hooks"]
+    assert wb.tracing.neurons(model, top=1, seed=np.int64(3)).setup["seed"] == 3
+    assert wb.geometry(np.eye(3)).setup != wb.geometry(2 * np.eye(3)).setup

@@ -76,9 +76,7 @@ def test_the_prompt_token_precedes_the_graph_token_and_is_left_alone(train_tiny,
     model = train_tiny("two-stage", pretrain_steps=2)
     rows = model.rows(toy[:3])
     as_soft = [
-        replace(
-            row, prompt_tokens=None, soft_tokens=torch.cat([row.prompt_tokens, row.soft_tokens])
-        )
+        replace(row, soft_prompt=None, soft_tokens=torch.cat([row.soft_prompt, row.soft_tokens]))
         for row in rows
     ]
     assert model.run(rows).nll.tolist() == pytest.approx(model.run(as_soft).nll.tolist())

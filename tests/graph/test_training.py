@@ -201,3 +201,12 @@ def test_both_graph_formats():
         graph_text(graph, "csv")
         == 'node_id,node_attr\n0,Up\n1,1982\n2,"a, b"\n3,lone\n\nsrc,edge_attr,dst\n0,release_year,1\n0,tag,2'
     )
+
+
+def test_a_run_warns_of_an_edit_too_small_for_the_checkpoints_sample(train_tiny, tmp_path):
+    lm = tiny_lm(intermediate_size=1024)
+    train_tiny(lm=lm, max_steps=1, out=tmp_path)
+    lm.hf_model.model.layers[0].mlp.down_proj.weight.data[:, 3] = 0
+    with pytest.warns(wb.WorkbenchWarning, match="Were they edited") as caught:
+        wb.load_run(tmp_path, lm=lm)
+    assert caught[0].filename == __file__

@@ -117,3 +117,24 @@ def test_offloaded_weights_are_refused(lm_folder):
     device_map = {f"model.{name}": place for name, place in {**places, "layers.1": "disk"}.items()}
     with pytest.raises(wb.WorkbenchError, match="offloaded"):
         wb.load_model(lm_folder, device_map={**device_map, "lm_head": "cpu"})
+
+
+def test_a_users_hook_never_sees_rows_twice():
+    lm, seen = tiny_lm(), []
+    hooks = [("blocks.0.hook_resid_pre", lambda values, hook: seen.append(len(values)))]
+    with memory_for(lm, 60), lm.hooks(hooks), pytest.raises(wb.WorkbenchError, match="twice"):
+        lm.run(random_rows(12), max_new_tokens=0)
+    assert lm.token_budget == 3072
+
+
+def test_pks_takes_fewer_logits_after_running_out_of_memory():
+    lm, texts = tiny_lm(), (["the cat"], [" sat on a mat and saw a dog"])
+    expected = wb.pks(lm, *texts).scores
+
+    def fail(module, inputs):
+        if inputs[0].shape[1] > 3:
+            raise torch.OutOfMemoryError
+
+    with lm.hf_model.lm_head.register_forward_pre_hook(fail):
+        np.testing.assert_allclose(wb.pks(lm, *texts).scores, expected, atol=1e-6)
+    assert lm.token_budget < 3072

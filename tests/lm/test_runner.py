@@ -162,7 +162,7 @@ def test_memory_is_flat_over_batches():
 @pytest.mark.parametrize(
     ("tokens", "message"),
     [
-        (torch.full((1, WIDTH), torch.nan), "'bad' holds NaN"),
+        (torch.full((1, WIDTH), torch.nan), "NaN or infinity in the soft tokens of 'bad'"),
         (torch.zeros(1, 5), r"\[slots, 32\]"),
         (torch.zeros(WIDTH), r"\[slots, 32\]"),
     ],
@@ -174,3 +174,10 @@ def test_bad_soft_tokens_are_refused(tokens, message):
 
 def test_no_rows_give_an_empty_table():
     assert list(tiny_lm().run([]).columns[:3]) == ["id", "output", "nll"]
+
+
+@pytest.mark.parametrize("field", ["soft_tokens", "soft_prompt"])
+@pytest.mark.parametrize("vectors", [torch.ones(WIDTH), torch.ones(1, WIDTH).numpy()])
+def test_one_bare_vector_or_an_array_is_refused(field, vectors):
+    with pytest.raises(wb.WorkbenchError, match=rf"tensor of shape \[slots, {WIDTH}\]"):
+        tiny_lm().run([wb.Row(question="the cat", **{field: vectors})])

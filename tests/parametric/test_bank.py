@@ -1,4 +1,5 @@
 import copy
+import re
 from dataclasses import replace
 
 import pytest
@@ -212,3 +213,11 @@ def test_a_bank_resumes_after_transformers_adds_to_the_config_but_not_after_it_c
     lm.hf_model.config.rms_norm_eps = 0.1
     with pytest.raises(wb.WorkbenchError, match="rms_norm_eps"):
         wb.parameterize(lm, demo.passages[:3], steps=1, out=tmp_path)
+
+
+def test_adapters_lost_with_a_shard_are_named_when_the_bank_grows(chat_lm, demo, tmp_path):
+    lost, added = demo.passages[:2]
+    wb.parameterize(chat_lm, [lost], steps=1, out=tmp_path)
+    next(tmp_path.glob("shards/*")).write_bytes(b"cut")
+    with pytest.warns(wb.WorkbenchWarning, match=f"lost its adapters for {re.escape(lost.id)}"):
+        wb.parameterize(chat_lm, [added], steps=1, out=tmp_path)

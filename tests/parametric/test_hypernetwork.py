@@ -6,6 +6,7 @@ import torch
 from peft import PeftModel
 
 import workbench as wb
+from workbench.parametric.bank import Bank
 from workbench.parametric.hyper_training import factor_error, output_losses
 from workbench.parametric.hypernetwork import passage_states
 
@@ -118,3 +119,12 @@ def test_a_stored_hypernetwork_is_reopened(chat_lm, bank, demo, tmp_path, monkey
     again = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
     unseen = demo.passages[5]
     assert again.adapters([unseen])[unseen.id]._key == first.adapters([unseen])[unseen.id]._key
+
+
+def test_it_learns_each_adapter_of_a_bank_that_merges_them(chat_lm, bank):
+    merging = Bank(bank.values(), bank.passages.values(), merge_rule="mean")
+    one, other = (
+        wb.adapters.train_hypernetwork(chat_lm, own, steps=0, warmup_steps=2).history
+        for own in (bank, merging)
+    )
+    assert one.equals(other)

@@ -339,3 +339,15 @@ def test_the_static_form_and_the_export_show_the_current_view(audit, tmp_path, m
     record = wb.export(explorer.figure, tmp_path / "map.pdf").with_suffix(".json").read_text()
     assert audit.setup["examples_id"] in record
     assert f'"{audit.examples.ids[3]}"' in record
+
+
+def test_a_view_zoomed_by_hand_drops_its_stated_scale_and_hidden_series(tmp_path):
+    explorer = wb.explore(wb.geometry(cloud()))
+    assert explorer.figure.layout.annotations[1].text.endswith("times")
+    widget = explorer._canvas.widget
+    widget.layout.xaxis2.range = [bound / 10 for bound in widget.layout.xaxis2.range]
+    widget.data[0].visible = "legendonly"
+    figure = explorer.figure
+    assert [own.text for own in figure.layout.annotations] == ["True scale", "Zoomed by hand"]
+    assert figure.data[0].visible == "legendonly"
+    assert wb.export(explorer, tmp_path / "view.pdf").exists()

@@ -393,3 +393,10 @@ def test_a_failure_at_the_last_file_leaves_the_folder_as_it_was(tmp_path, monkey
 def test_mistakes_are_explained(what, name, options, message, tmp_path):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.export(what, tmp_path / name, **options)
+
+
+def test_a_point_between_named_ticks_gets_neither_name(tmp_path):
+    figure = go.Figure(go.Scatter(x=[0, 0.25, 1, 1.3], y=[1, 2, 3, 4]))
+    figure.update_xaxes(tickvals=[0, 1], ticktext=["mean", "real"])
+    labels = pd.read_csv(wb.export(figure, tmp_path / "f.csv"))["x_label"]
+    assert labels.fillna("").tolist() == ["mean", "", "real", ""]

@@ -1,6 +1,5 @@
 """How far a set of soft tokens has collapsed onto one vector."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from probes import geometry as formulas
 from workbench.analysis.recording import recorded
 from workbench.data.records import Example
 from workbench.display import card_html, format_number
-from workbench.errors import WorkbenchError, WorkbenchWarning, first_line, preview
+from workbench.errors import WorkbenchError, first_line, preview, warn
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -115,8 +114,7 @@ def geometry(
     array, real = _tokens_and_mask(tokens, mask)
     vectors = array[:, 0] if array.shape[1] == 1 else _masked_means(array, real)
     if zeros := int((~vectors.any(axis=1)).sum()):
-        message = f"{zeros} of {len(vectors)} tokens are all zero, and are left out of the cosine."
-        warnings.warn(message, WorkbenchWarning, stacklevel=3)
+        warn(f"{zeros} of {len(vectors)} tokens are all zero, and are left out of the cosine.")
     result = _measure(vectors, slots=array.shape[1])
     if array.shape[1] > 1:
         within = [

@@ -4,7 +4,6 @@ They hold no questions. I is a question's image id in SceneGraphs, and otherwise
 from 0, counted through train, validation and test. The split files always hold row numbers.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from workbench.data.rows import Source
 from workbench.data.scenes import SCENE_GRAPHS, asks_about_images, image_of, with_scene
 from workbench.data.splits import SPLIT_NAMES
 from workbench.data.upstream import lower, lower_cased, shared_group_notes
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.progress import progress_bar
 
 _QUESTION_FILES = ("questions.csv", "train_dev.tsv")
@@ -84,7 +83,7 @@ def attach_prepared(reading: Reading, folder: Path) -> Reading:
 
 def _warn(notes: list[str], message: str) -> None:
     notes.append(message)
-    warnings.warn(message, WorkbenchWarning, stacklevel=4)
+    warn(message)
 
 
 def _check_alignment(

@@ -1,7 +1,6 @@
 """The examples of one file, or of a folder with files for each split."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from workbench.data.records import Example
 from workbench.data.roles import Columns, Roles, check_chosen_columns, chosen_roles
 from workbench.data.rows import Row, Source
 from workbench.data.splits import SPLIT_NAMES
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.fingerprint import fingerprint
 
 OWN_TABLE = "table of questions"
@@ -100,7 +99,7 @@ def _read_file(path: Path, columns: Columns) -> Reading:
             f"{path.name}: left out {len(unanswered):,} with no answer: "
             f"{preview(unanswered.values())}."
         )
-        warnings.warn(source.notes[-1], WorkbenchWarning, stacklevel=5)
+        warn(source.notes[-1])
     source.notes += first.unused_notes()
     if layout.finish:
         examples = layout.finish(examples, source)

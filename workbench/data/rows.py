@@ -4,7 +4,6 @@ import math
 import re
 import sys
 import unicodedata
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,7 +13,7 @@ from typing import Any
 from workbench.data import limits
 from workbench.data.json_values import WrittenFloat, parse_list
 from workbench.data.records import Triple
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 
 TRIPLE_COLUMNS = (
     ("head", "relation", "tail"),
@@ -71,7 +70,7 @@ class Source:
     def warn(self) -> None:
         """For a public function whose result has nowhere to carry notes."""
         for note in self.all_notes():
-            warnings.warn(note, WorkbenchWarning, stacklevel=3)
+            warn(note)
 
 
 class Row:

@@ -1,6 +1,5 @@
 """Seeded splits that keep related examples on one side."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
+from workbench.errors import WorkbenchError, check_choice, preview, warn
 
 SPLIT_NAMES = ("train", "validation", "test")
 
@@ -59,12 +58,10 @@ def assign_splits(
     for name in fixed - {""}:
         check_choice("split", name, SPLIT_NAMES)
     if fixed - {""} and "train" not in fixed:
-        warnings.warn(
+        warn(
             f"The source marks its examples as {' and '.join(sorted(fixed))} but none as train, so "
             "they are split anew and some will be trained on. Scores are not comparable with "
-            "published ones: load a folder that also has the train file.",
-            WorkbenchWarning,
-            stacklevel=3,
+            "published ones: load a folder that also has the train file."
         )
     names = [example.split if "train" in fixed else "train" for example in examples]
     sizes = Counter(group for group, name in zip(groups, names, strict=True) if name == "train")

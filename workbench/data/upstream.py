@@ -1,7 +1,6 @@
 """The wording, letter case and splits with which G-Retriever's checkpoints are trained."""
 
 import unicodedata
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from workbench.data.reading import Reading
 from workbench.data.records import Example, Graph
 from workbench.data.scenes import SCENE_GRAPHS, image_of
 from workbench.data.splits import SPLIT_NAMES
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError, warn
 
 _WORDING = {
     EXPLAGRAPHS.name: questions.upstream_stance_question,
@@ -109,5 +108,5 @@ def _doubt(cause: str) -> str:
         f"{cause}, so a checkpoint trained upstream may have seen these test examples. "
         "To audit one, load the file or the prepared folder that it was trained on."
     )
-    warnings.warn(message, WorkbenchWarning, stacklevel=5)
+    warn(message)
     return message

@@ -99,8 +99,7 @@ class GraphModel(TokenModel):
             )
         rows = super().rows(examples, **options)
         return [
-            replace(row, prompt_tokens=shared.get("prompt_token"), adapters=adapters)
-            for row in rows
+            replace(row, soft_prompt=shared.get("prompt_token"), adapters=adapters) for row in rows
         ]
 
     def _details(self) -> dict[str, Any]:

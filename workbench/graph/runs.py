@@ -1,6 +1,5 @@
 """Train a soft-token model, and keep or reopen the run."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from workbench.data.dataset import Dataset, Splits, as_dataset
 from workbench.data.embeddings import load_text_encoder
 from workbench.data.records import Example
 from workbench.data.stored import examples_from_table, examples_to_table
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
+from workbench.errors import WorkbenchError, check_choice, preview, warn
 from workbench.files import PathLike
 from workbench.graph.answer_loss import assist, dismiss_assistants
 from workbench.graph.methods import METHODS
@@ -24,7 +23,7 @@ from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
 from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
 from workbench.graph.trainer import Trainer
-from workbench.lm.identity import checkpoint_id, model_details
+from workbench.lm.identity import checkpoint_id, model_provenance
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.store.contents import (
@@ -181,9 +180,15 @@ def load_run(
         raise WorkbenchError(
             f"{folder} was trained with another prompt: load the model with prompt={trained_on['prompt']!r}."
         )
-    if (dtype := manifest["identity"]["model"]["dtype"]) != model_details(lm)["dtype"]:
-        message = f"{folder} was trained in {dtype}, so results in {lm.dtype} can differ slightly."
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+    then, now = manifest["identity"]["model"], model_provenance(lm)
+    if then["dtype"] != now["dtype"]:
+        warn(
+            f"{folder} was trained in {then['dtype']}, so results in {lm.dtype} can differ slightly."
+        )
+    elif then.get("weights") != now["weights"]:
+        warn(
+            f"Some weights of {lm.name} are not those that {folder} was trained on. Were they edited?"
+        )
     encoder = load_text_encoder(text_encoder or settings.text_encoder)
     if encoder.weights_id != manifest["identity"]["text_encoder"]:
         raise WorkbenchError(
@@ -238,8 +243,6 @@ def _check_data(splits: Splits) -> None:
             f"No example of {splits.train.name} has a graph. For MetaQA questions, pass kb= (--kb)."
         )
     if empty:
-        warnings.warn(
-            f"{len(empty)} examples have an empty graph, which is encoded as zeros: {preview(empty)}.",
-            WorkbenchWarning,
-            stacklevel=4,
+        warn(
+            f"{len(empty)} examples have an empty graph, which is encoded as zeros: {preview(empty)}."
         )

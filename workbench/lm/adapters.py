@@ -1,6 +1,6 @@
 """Low-rank adapters, added to each row's activations in a hook. Base weights are never touched."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -47,13 +47,11 @@ class Adapter:
             for module, own in self._read(modules).items()
         }
 
+    def _described(self) -> str:
+        return f"Adapter {self.id} {self._key} times {self.weight}"
+
     def scaled(self, weight: float) -> "Adapter":
         return replace(self, weight=self.weight * weight)
-
-
-def check_are_adapters(adapters: Iterable[object]) -> None:
-    if not all(isinstance(adapter, Adapter) for adapter in adapters):
-        raise WorkbenchError("Adapters must come from a bank, as bank[id] or bank.of(passages).")
 
 
 class _Update(NamedTuple):

@@ -68,8 +68,8 @@ def _embed(lm: "LanguageModel", batch: Batch) -> Float[Tensor, "row column width
     embeddings = lm.hf_model.get_input_embeddings()(batch.ids)
     rows = [item.row for item in batch.items]
     for line, row in enumerate(rows):
-        if row.prompt_tokens is not None:
-            embeddings[line, batch.columns(line, "prompt_token")] = row.prompt_tokens.to(embeddings)
+        if row.soft_prompt is not None:
+            embeddings[line, batch.columns(line, "prompt_token")] = row.soft_prompt.to(embeddings)
     if not any(row.slots for row in rows):
         return embeddings
     own = [embeddings[0, :0] if row.soft_tokens is None else row.soft_tokens for row in rows]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, check_are_adapters
+from workbench.lm.adapters import Adapter
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
@@ -18,7 +18,10 @@ _NOT_BEHAVIOUR = ("_name_or_path", "architectures", "dtype", "transformers_versi
 
 
 def checkpoint_id(lm: "LanguageModel") -> str:
-    """The same for one checkpoint in float32 and bfloat16, however its modules are named."""
+    """The same for one checkpoint in float32 and bfloat16, however its modules are named.
+
+    It hashes a sample of each weight, and so can miss a small edit.
+    """
     samples = [
         weight.flatten()[:: max(1, weight.numel() // 4093)] for weight in lm.hf_model.parameters()
     ]
@@ -53,7 +56,8 @@ def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
 def check_adapters(lm: "LanguageModel", adapters: Iterable[Adapter]) -> None:
     """Refuse adapters of another base model: by its weights if they are known, else by its name."""
     adapters = list(adapters)
-    check_are_adapters(adapters)
+    if not all(isinstance(adapter, Adapter) for adapter in adapters):
+        raise WorkbenchError("Adapters must come from a bank, as bank[id] or bank.of(passages).")
     for base in {adapter._base for adapter in adapters}:
         if base.checkpoint and base.checkpoint != checkpoint_id(lm):
             raise WorkbenchError(

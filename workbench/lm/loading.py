@@ -1,6 +1,5 @@
 """Load a language model, and refuse one that the family table describes wrongly."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, first_line, preview
+from workbench.errors import WorkbenchError, check_choice, first_line, preview, warn
 from workbench.files import PathLike
 from workbench.hub import full_name, loading_from_hub
 from workbench.lm.families import family_of
@@ -67,18 +66,14 @@ def load_model(
     lm = LanguageModel(hf_model, tokenizer, name=name, prompt=prompt)
     lm.gradient_checkpointing = gradient_checkpointing
     if lm.device.type == "cpu" and lm.dtype != torch.float32 and dtype is None:
-        warnings.warn(
+        warn(
             f"This model is in {lm.dtype} on the CPU, which can be 200 times slower and rounds away "
-            "small differences between tokens. Pass dtype='float32'.",
-            WorkbenchWarning,
-            stacklevel=2,
+            "small differences between tokens. Pass dtype='float32'."
         )
     if prompt == "auto" and not isinstance(model, nn.Module) and not lm._prompter.knows_turn_end:
-        warnings.warn(
+        warn(
             f"{name} has a chat template but does not list its end of turn as an end token, as is the case for "
-            "base models. If it is one, pass prompt='plain'; if not, prompt='chat'.",
-            WorkbenchWarning,
-            stacklevel=2,
+            "base models. If it is one, pass prompt='plain'; if not, prompt='chat'."
         )
     _check_wiring(lm)
     return lm

@@ -38,12 +38,17 @@ def within_memory(lm: "LanguageModel", work: Callable[[], Result]) -> Result:
     while True:
         try:
             result = work()
-        except torch.OutOfMemoryError:
-            pass  # Its traceback holds the failed batch's tensors, so they are freed out here.
+        except torch.OutOfMemoryError as error:
+            if lm._points.in_use:
+                raise WorkbenchError(
+                    "Memory ran out, and a retry would show your hooks the same rows twice. Set "
+                    f"lm.token_budget below {lm.token_budget:,}, and start again."
+                ) from error
         else:
             if lm.token_budget < first_budget:
                 note(f"Memory ran out, so batches now hold {lm.token_budget:,} tokens at most.")
             return result
+        # Out here, as the error's traceback holds the failed batch's tensors.
         if lm.device.type == "cuda":
             gc.collect()
             torch.cuda.empty_cache()

@@ -112,7 +112,7 @@ class LanguageModel:
         return table(words).float().cpu()
 
     def _described(self) -> dict[str, Any]:
-        return {"name": self.name, **model_details(self)}
+        return {"name": self.name, **model_details(self), "under_hooks": self._points.in_use}
 
     def __repr__(self) -> str:
         return (

@@ -46,7 +46,7 @@ class Row:
     answer: str | None = None
     soft_tokens: Float[Tensor, "slot width"] | None = None
     # Learned vectors before the soft tokens that count as part of the template.
-    prompt_tokens: Float[Tensor, "prompt_slot width"] | None = None
+    soft_prompt: Float[Tensor, "prompt_slot width"] | None = None
     adapters: tuple[Adapter, ...] = ()
     edits: tuple[Edit, ...] = ()
     evidence_limit: int | None = None
@@ -58,13 +58,16 @@ class Row:
 
     @property
     def _prompt_slots(self) -> int:
-        return 0 if self.prompt_tokens is None else len(self.prompt_tokens)
+        return 0 if self.soft_prompt is None else len(self.soft_prompt)
+
+    def _described(self) -> str:
+        return f"Row {self.id} {self._key()}"
 
     def _key(self) -> str:
         """Equal for rows that must give the same outcome."""
         soft = None if self.soft_tokens is None else tensor_fingerprint({"": self.soft_tokens})
-        if self.prompt_tokens is not None:
-            soft = f"{soft} {tensor_fingerprint({'': self.prompt_tokens})}"
+        if self.soft_prompt is not None:
+            soft = f"{soft} {tensor_fingerprint({'': self.soft_prompt})}"
         texts = [
             self.question,
             self.evidence,

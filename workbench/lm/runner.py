@@ -11,7 +11,6 @@ from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
 from workbench.errors import WorkbenchError, check_choice, check_counts
-from workbench.lm.adapters import check_are_adapters
 from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
 from workbench.lm.forward import forward, frozen
@@ -29,19 +28,17 @@ COLUMNS = ["output", "nll", "answer_tokens", "output_tokens", "prompt_tokens", "
 
 
 def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -> list[Encoded]:
-    check_adapters(lm, (adapter for row in rows for adapter in row.adapters))
-    for row in rows:
-        _check_row(lm, row)
+    _check_rows(lm, rows)
     return [lm._prompter.encode(row, new_tokens) for row in rows]
 
 
 @torch.no_grad()
 def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     check_counts(minimum=0, max_new_tokens=max_new_tokens)
-    check_are_adapters(adapter for row in rows for adapter in row.adapters)
+    _check_rows(lm, rows)
     keys = [row._key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
-    items = encode_rows(lm, list(distinct.values()), max_new_tokens)
+    items = [lm._prompter.encode(row, max_new_tokens) for row in distinct.values()]
     records: dict[Row, dict[str, Any]] = {}
 
     def answer_the_rest() -> None:
@@ -57,21 +54,24 @@ def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> p
     return frame
 
 
-def _check_row(lm: "LanguageModel", row: Row) -> None:
-    for edit in row.edits:
-        check_choice("site to edit", edit.site, lm.sites[1:])
-    if row.soft_tokens is None:
-        return
-    if not isinstance(row.soft_tokens, Tensor) or row.soft_tokens.shape[1:] != (lm.width,):
-        raise WorkbenchError(
-            f"Row {row.id!r} needs its soft tokens as a tensor of shape [slots, {lm.width}], not "
-            f"a {type(row.soft_tokens).__name__} of shape {list(getattr(row.soft_tokens, 'shape', []))}."
-        )
-    if not torch.isfinite(row.soft_tokens).all():
-        raise WorkbenchError(
-            f"The soft token of {row.id!r} holds NaN or infinity. If it comes from training, "
-            "lower the learning rate."
-        )
+def _check_rows(lm: "LanguageModel", rows: Sequence[Row]) -> None:
+    check_adapters(lm, (adapter for row in rows for adapter in row.adapters))
+    for row in rows:
+        for edit in row.edits:
+            check_choice("site to edit", edit.site, lm.sites[1:])
+        for name, vectors in (("soft tokens", row.soft_tokens), ("soft prompt", row.soft_prompt)):
+            if vectors is None:
+                continue
+            if not isinstance(vectors, Tensor) or vectors.shape[1:] != (lm.width,):
+                raise WorkbenchError(
+                    f"Row {row.id!r} needs its {name} as a tensor of shape [slots, {lm.width}], not "
+                    f"a {type(vectors).__name__} of shape {list(getattr(vectors, 'shape', []))}."
+                )
+            if not torch.isfinite(vectors).all():
+                raise WorkbenchError(
+                    f"There is NaN or infinity in the {name} of {row.id!r}. If that comes from "
+                    "training, lower the learning rate."
+                )
 
 
 def answer_losses(lm: "LanguageModel", batch: Batch) -> Float[Tensor, " token"]:

@@ -15,7 +15,7 @@ from workbench.store.identity import check_same_inputs
 _ROWS_AT_ONCE = 1024
 # As a share of the token's norm: above bfloat16's rounding, and far below another seed or model.
 _ROUNDING = 0.02
-_TOKENS = ("soft_tokens", "prompt_tokens")
+_TOKENS = ("soft_tokens", "soft_prompt")
 
 
 def same_rows(rows: Sequence[Row]) -> list[Row]:
@@ -32,7 +32,7 @@ def same_rows(rows: Sequence[Row]) -> list[Row]:
 
 def _outline(row: Row) -> list[object]:
     """All but the tokens' values, and the edits' keys, which are random."""
-    bare = replace(row, soft_tokens=None, prompt_tokens=None, edits=())
+    bare = replace(row, soft_tokens=None, soft_prompt=None, edits=())
     edits = [[edit.site, edit.at] for edit in row.edits]
     return [row.id, bare._key(), edits, row.slots, row._prompt_slots]
 

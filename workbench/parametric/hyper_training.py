@@ -77,7 +77,8 @@ def train_hypernetwork(
         raise WorkbenchError(
             "The hypernetwork learns from passages' texts: open the bank with passages=."
         )
-    teachers = bank.of(chosen)
+    bank.of(chosen)  # For its checks only, as it may merge them.
+    teachers = [bank[passage.id] for passage in chosen]
     check_adapters(lm, teachers)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

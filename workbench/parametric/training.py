@@ -8,7 +8,7 @@ from typing import Any
 from workbench import workers
 from workbench.data.dataset import as_dataset
 from workbench.data.records import Example, Passage
-from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.errors import WorkbenchError, check_counts, preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Base
@@ -79,10 +79,13 @@ def train_bank(
                 )
             if pending := [passage for passage in passages if passage.id not in stored]:
                 _train_into(folder.path, lm, pending, settings, together, pair_note)
-            whole = {*stored, *ids}
-            known = (
-                [key for key in folder.manifest["ids"] if key in whole] if folder.complete else []
-            )
+            listed, whole = folder.manifest["ids"] if folder.complete else [], {*stored, *ids}
+            if lost := [key for key in listed if key not in whole]:
+                warn(
+                    f"{folder.path} has lost its adapters for {preview(lost)}, as a shard is missing or damaged. "
+                    "Parameterize those passages again."
+                )
+            known = [key for key in listed if key in whole]
             folder.update(
                 complete=True, base=asdict(base), ids=list(dict.fromkeys([*known, *ids, *stored]))
             )
@@ -106,7 +109,6 @@ def _train_into(
     )
 
     # Whole cohorts are dealt out, so that the shards are the same for any number of processes.
-    # They set the order of a bank's passages, from which analyses draw at random.
     cohorts = [pending[start : start + together] for start in range(0, len(pending), together)]
 
     def train(own: Sequence[list[Passage]]) -> Iterator[None]:

@@ -50,7 +50,7 @@ class Cache(Mapping[str, np.ndarray]):
         self._keep_alive = keep_alive
         manifest = read_manifest(path, "cache")
         self.widths: dict[str, int] = manifest["widths"]
-        self.provenance: dict[str, Any] = {
+        self.setup: dict[str, Any] = {
             **manifest["identity"],
             "libraries": manifest["libraries"],
         }

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 import uuid
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from workbench import workers
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
 from workbench.store.identity import check_same_inputs, differences
 from workbench.store.manifest import (
@@ -68,8 +67,9 @@ def writing(out: PathLike | None, kind: str, identity: Mapping[str, Any]) -> Ite
         if (begun := folder.manifest["libraries"].get(_PACKAGE)) != library_versions().get(
             _PACKAGE
         ):
-            message = f"{folder.path} was written by {_PACKAGE} {begun}, and its results are reused as they are."
-            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+            warn(
+                f"{folder.path} was written by {_PACKAGE} {begun}, and its results are reused as they are."
+            )
         yield folder
         if out is None:
             _part_ways(folder, kind)

@@ -1,6 +1,5 @@
 """What the adapter analyses share: checking the data, and turning conditions into a table."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import passage_scores
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_counts, preview
+from workbench.errors import WorkbenchError, check_counts, preview, warn
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
@@ -115,7 +114,7 @@ def bank_cautions(examples: Dataset, bank: Bank) -> tuple[str, ...]:
         cautions.append(
             f"The adapters were trained on {len(leaked)} of the evaluation questions: {preview(leaked)}."
         )
-        warnings.warn(cautions[0], WorkbenchWarning, stacklevel=3)
+        warn(cautions[0])
     if bank.training is not None and (
         cut := bank.training["cut"].reindex([own.id for own in used]).sum()
     ):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from workbench.errors import WorkbenchError, check_choice
 from workbench.lm.adapters import Adapter
 from workbench.lm.forward import frozen
 from workbench.lm.logits import exact_lens
-from workbench.lm.memory import logit_chunk
+from workbench.lm.memory import logit_chunk, within_memory
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.reading import read_batches
 from workbench.lm.rows import Row
@@ -181,6 +182,11 @@ def _measure(
         [f"blocks.{layer}.hook_{name}" for layer in range(lm.n_layers)]
         for name in ("resid_post", "mlp_out")
     )
+
+    def divergences(pairs: Float[Tensor, "2 position width"]) -> Tensor:
+        parts = pairs.split(logit_chunk(lm) // 2, dim=1)
+        return torch.cat([_VARIANTS[variant](*lens(part).log_softmax(dim=-1)) for part in parts])
+
     with frozen(lm), progress_bar(len(items), "PKS", "example") as bar:
         for indices, readings in read_batches(lm, items, posts + outs, [_PART], mean=False):
             after, added = (
@@ -188,12 +194,7 @@ def _measure(
                 for sites in (posts, outs)
             )
             pairs = torch.stack([after - added, after]).flatten(1, 2)
-            values = torch.cat(
-                [
-                    _VARIANTS[variant](*lens(part).log_softmax(dim=-1))
-                    for part in pairs.split(logit_chunk(lm) // 2, dim=1)
-                ]
-            )
+            values = within_memory(lm, partial(divergences, pairs))
             lengths = [len(items[index].answer) for index in indices]
             scores.update(
                 zip(

@@ -1,6 +1,5 @@
 """How alike a bank's adapters are, and whether related passages get more alike ones."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ from workbench.analysis.adapters.pairs import Pairs
 from workbench.analysis.recording import recorded
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.display import card_html, format_number
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, preview
+from workbench.errors import WorkbenchError, check_choice, preview, warn
 from workbench.files import PathLike
 from workbench.parametric.bank import Bank
 from workbench.parametric.hypernetwork import layer_and_projection
@@ -157,11 +156,9 @@ def _articles(bank: Bank, groups: Mapping[str, Any] | None) -> list[str]:
 
 def _warn_if_inflated(factors: float, updates: float) -> None:
     if factors - updates > _INFLATION:
-        warnings.warn(
+        warn(
             f"The mean cosine is {factors:.2f} between raw factors but {updates:.2f} between updates. Adapters that "
-            "start from the same A stay alike in A whatever they learn: report of='updates'.",
-            WorkbenchWarning,
-            stacklevel=4,
+            "start from the same A stay alike in A whatever they learn: report of='updates'."
         )
 
 

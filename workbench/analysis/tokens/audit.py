@@ -1,6 +1,5 @@
 """Ask whether a soft token varies, what it encodes, and whether the model uses it."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,7 +29,7 @@ from workbench.analysis.tokens.verdict import reach_verdict
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
-from workbench.errors import WorkbenchWarning, preview
+from workbench.errors import preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled
@@ -85,7 +84,7 @@ def audit(
             with writing(out, "audit", _identity(plan)) as folder:
                 result = audit_into(folder, plan)
     for message in result.warnings:
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+        warn(message)
     return result
 
 

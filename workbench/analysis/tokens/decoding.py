@@ -18,7 +18,7 @@ from workbench.analysis.tokens.targets import Target, bag_of_nodes, graph_target
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.files import PathLike
 from workbench.graph.base import TokenModel, pooled
 from workbench.progress import progress_bar
@@ -173,8 +173,9 @@ def _aligned(source: Any, data: Dataset) -> tuple[np.ndarray, Dataset]:
                 "This cache holds other examples' tokens. Capture without the swap, or decode the model itself."
             )
         if "split" in labels and (trained := int((labels["split"] == "train").sum())):
-            message = f"{trained} of these tokens are of training examples, on which a token can look more informative."
-            warnings.warn(message, WorkbenchWarning, stacklevel=4)
+            warn(
+                f"{trained} of these tokens are of training examples, on which a token can look more informative."
+            )
         if missing := sorted(set(source.ids) - set(data.ids)):
             raise WorkbenchError(f"The cache has ids that {data.name} lacks: {preview(missing)}.")
         data, source = (

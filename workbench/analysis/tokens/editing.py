@@ -1,6 +1,5 @@
 """Follow the graph through the language model by editing: patching, and removing a direction."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +23,7 @@ from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.observing import real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts, warn
 from workbench.graph.base import TokenModel
 from workbench.lm.reading import check_parts, read_all
 from workbench.lm.rows import PROMPT_PARTS, Edit, Row
@@ -70,7 +69,7 @@ def patch(
         notes.append(
             "That is no clear damage, so there is no share to recover, and gains are in nats only."
         )
-        warnings.warn(" ".join(notes), WorkbenchWarning, stacklevel=3)
+        warn(" ".join(notes))
     records = []
     with progress_bar(lm.n_layers * len(parts), "Patching", "site") as bar:
         for layer in range(lm.n_layers):

@@ -1,12 +1,11 @@
 """Choose the examples on which a trained model can fairly be analysed."""
 
-import warnings
 from collections.abc import Iterable
 
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
-from workbench.errors import WorkbenchError, WorkbenchWarning, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.graph.base import TokenModel
 
 FEWEST_EXAMPLES = 10
@@ -50,9 +49,7 @@ def _unseen(model: TokenModel, data: Dataset) -> Dataset:
         lambda example: content(example) in test or shared.isdisjoint(links(example))
     )
     if related := len(data.filter(lambda example: content(example) not in own)) - len(kept):
-        warnings.warn(
-            f"Left out {related} of {len(data)} examples, which share a graph or a group with the training data.",
-            WorkbenchWarning,
-            stacklevel=4,
+        warn(
+            f"Left out {related} of {len(data)} examples, which share a graph or a group with the training data."
         )
     return kept

@@ -90,9 +90,9 @@ Intervention = Callable[[list[Row], Subject], list[Row]]
 def _own_copy(row: Row) -> Row:
     """Conditions share their tensors, and a user's function may edit in place."""
     soft, prompt = (
-        None if own is None else own.clone() for own in (row.soft_tokens, row.prompt_tokens)
+        None if own is None else own.clone() for own in (row.soft_tokens, row.soft_prompt)
     )
-    return replace(row, soft_tokens=soft, prompt_tokens=prompt)
+    return replace(row, soft_tokens=soft, soft_prompt=prompt)
 
 
 def _with_tokens(rows: list[Row], tokens: Iterable[Tensor]) -> list[Row]:

@@ -74,10 +74,15 @@ class Canvas:
         self.widget._repr_mimebundle_()
 
     def with_zoom(self, figure: go.Figure) -> go.Figure:
-        """A copy of the shown figure, with the ranges that the user has zoomed or panned to."""
+        """A copy of the shown figure, with the user's ranges, and without the series they hid."""
         copy = go.Figure(figure)
-        for name in _ranges(self._layout):
-            copy.layout[name].range = self.widget.layout[name].range
+        for trace, shown in zip(copy.data, self.widget.data, strict=True):
+            trace.visible = shown.visible
+        for name, span in _ranges(self._layout).items():
+            copy.layout[name].range = now = self.widget.layout[name].range
+            if now is not None and not np.allclose(now, span, rtol=1e-6, atol=0):
+                # A title that states the scale no longer holds.
+                copy.update_annotations({"text": "Zoomed by hand"}, {"name": f"scale{name[5:]}"})
         return copy
 
     def _replace(

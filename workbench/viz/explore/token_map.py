@@ -115,6 +115,8 @@ def _frame(
         range=y_range, scaleanchor=f"x{panel}", constrain="domain"
     )
     add_panel_title(figure, title, domain)
+    if not title.startswith("UMAP"):
+        figure.layout.annotations[-1].name = f"scale{panel}"
 
 
 def add_panel_title(figure: go.Figure, title: str, domain: Sequence[float]) -> None:

@@ -1,13 +1,12 @@
 """Export a figure or a table, in the format that the file's name asks for."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from plotly.basedatatypes import BaseFigure
 
-from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts, warn
 from workbench.files import PathLike
 from workbench.store.manifest import to_json
 from workbench.viz.export import provenance, tables
@@ -155,9 +154,7 @@ def _write_figure(
     }
     write_all({target: content, data_path: data, record_path: to_json(record).encode()})
     if others and not is_same:
-        warnings.warn(
+        warn(
             f"{data_path.name} and {record_path.name} no longer describe {', '.join(others)}. "
-            "Export those again, or delete them.",
-            WorkbenchWarning,
-            stacklevel=3,
+            "Export those again, or delete them."
         )

@@ -90,7 +90,10 @@ def _named(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
     for letter in "xy":
         names = {place: plain_text(name) for place, name in panel.scale(letter).labels().items()}
         # Series are drawn a little apart from the whole number that their name is at.
-        places = table[letter].round() if list(names) == list(range(len(names))) else table[letter]
+        offsets = (table[letter] - table[letter].round()).dropna()
+        in_step = offsets.empty or np.ptp(offsets) < 1e-6
+        rounded = in_step and list(names) == list(range(len(names)))
+        places = table[letter].round() if rounded else table[letter]
         table[f"{letter}_label"] = places.map(names).where((places - table[letter]).abs() < 0.35)
     return table
 

@@ -1,10 +1,8 @@
 """A panel's axes: their scales, ranges, lines and grids."""
 
-import warnings
-
 from matplotlib.axes import Axes
 
-from workbench.errors import WorkbenchWarning
+from workbench.errors import warn
 from workbench.viz.export.colors import INK, rgba
 from workbench.viz.export.markup import plain_text
 from workbench.viz.export.panels import Panel
@@ -27,11 +25,9 @@ def _warn_of_lost_points(panel: Panel, letter: str) -> None:
     for trace in panel.traces:
         lost = (panel.scale(letter).places(trace[letter]) <= 0).sum()
         if lost and trace.get("meta") != "guide":
-            warnings.warn(
+            warn(
                 f"{lost} points of {plain_text(trace['name'])!r} are not above zero, so the log "
-                f"{letter} axis cannot show them. Use a linear axis, or say so in the caption.",
-                WorkbenchWarning,
-                stacklevel=2,
+                f"{letter} axis cannot show them. Use a linear axis, or say so in the caption."
             )
 
 

@@ -1,6 +1,5 @@
 """Look over a finished page for what a reader would object to."""
 
-import warnings
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from workbench.errors import WorkbenchWarning, preview
+from workbench.errors import preview, warn
 
 # In inches. ACL's text block is 9.7 high, and the other venues' is 9.
 _TALLEST = 9
@@ -70,9 +69,7 @@ def proofread(page: Figure, renderer: RendererAgg) -> None:
     if page.get_figheight() > _TALLEST:
         faults.insert(0, f"a height of {page.get_figheight():.1f} inches may not fit on a page")
     if faults:
-        warnings.warn(
+        warn(
             f"In the exported figure, {preview(faults, 3)}. Change width= or height=, or shorten "
-            "or move the text.",
-            WorkbenchWarning,
-            stacklevel=5,
+            "or move the text."
         )
