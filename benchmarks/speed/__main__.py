@@ -46,7 +46,9 @@ def main() -> None:
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"unknown jobs: {', '.join(sorted(unknown))}")
     os.environ["WORKBENCH_QUIET"] = "1"
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, {options.rounds} rounds\n")
+    print(
+        f"{platform.machine()}, {torch.get_num_threads()} threads, up to {options.rounds} rounds\n"
+    )
     print("| Job | Side | Seconds | Its time over ours | Peak memory |\n|---|---|---|---|---|")
     for name in options.jobs or JOBS:
         with TemporaryDirectory(prefix="workbench-bench-") as scratch:

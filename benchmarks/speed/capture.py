@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from nnsight import LanguageModel as NNsight
+from nnsight import TransformersModel
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
@@ -30,7 +30,11 @@ def job(scratch: Path) -> Job:
     tokenizer.padding_side = "right"
     bridge = lm.bridge()
     shared = {id(own): own for own in (*lm.hf_model.parameters(), *lm.hf_model.buffers())}
-    traced = NNsight(copy.deepcopy(lm.hf_model, shared), tokenizer=copy.deepcopy(lm.tokenizer))
+    traced = TransformersModel(
+        copy.deepcopy(lm.hf_model, shared),
+        task="text-generation",
+        tokenizer=copy.deepcopy(lm.tokenizer),
+    )
     traced.tokenizer.padding_side = "left"
 
     def padded(batch: list[str]) -> tuple[torch.Tensor, tuple[torch.Tensor, torch.Tensor]]:

@@ -44,7 +44,7 @@ def random_bank(lm: LanguageModel, count: int, folder: Path) -> Bank:
         numbers = range(first, min(first + _SHARD, count))
         passages = [wb.Passage(f"p{n}", f"passage {n}", f"article {n // 4}") for n in numbers]
         factors = [
-            layout.factors(start + 3e-4 * torch.randn(len(start), generator=generator))
+            layout.factors(start + 2e-3 * torch.randn(len(start), generator=generator))
             for _ in numbers
         ]
         shards.append(write_shard(folder, passages, factors, [{} for _ in numbers]))

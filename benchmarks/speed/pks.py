@@ -11,7 +11,7 @@ from benchmarks.speed.inputs import CHAT, model, texts
 from benchmarks.speed.timing import OURS, Job
 from workbench.analysis.adapters.pks import jensen_shannon
 
-_PROMPTS = 6
+_PROMPTS = 4
 
 
 def job(scratch: Path) -> Job:

@@ -27,7 +27,7 @@ def job(scratch: Path) -> Job:
     features, labels = labelled_features(_ROWS, _WIDTH)
 
     def ours() -> probes.Sweep:
-        options = {"penalties": _PENALTIES, "permutations": _PERMUTATIONS}
+        options = {"penalties": _PENALTIES, "permutations": _PERMUTATIONS, "progress": False}
         return probes.sweep(features, labels, metric="accuracy", control=False, **options)
 
     folds = PredefinedSplit(ours().predictions["fold"])
@@ -48,4 +48,10 @@ def job(scratch: Path) -> Job:
     size = (
         f"{_ROWS:,} by {_WIDTH}, 5 folds, {len(_PENALTIES)} penalties, {_PERMUTATIONS} permutations"
     )
-    return Job("Ridge sweep", size, {OURS: ours, "`RidgeClassifierCV`, refitted": refitted}, agree)
+    return Job(
+        "Ridge sweep",
+        size,
+        {OURS: ours, "`RidgeClassifierCV`, refitted": refitted},
+        agree,
+        most_rounds=2,
+    )

@@ -34,4 +34,5 @@ def job(scratch: Path) -> Job:
         f"{_ADAPTERS} SmolLM2 adapters",
         sides,
         lambda ours, other: np.testing.assert_allclose(ours, other, atol=1e-4),
+        most_rounds=2,
     )

@@ -22,6 +22,7 @@ class Job:
 
     `other_work` names sides that do something else on purpose, and so are not compared.
     `flop` is the useful arithmetic of one run of ours, if the job is also rated by that.
+    `most_rounds` is for a peer that takes minutes.
     """
 
     title: str
@@ -31,6 +32,7 @@ class Job:
     other_work: tuple[str, ...] = ()
     flop: float | None = None
     warm_up: bool = True
+    most_rounds: int | None = None
 
 
 @dataclass
@@ -67,7 +69,7 @@ def race(job: Job, rounds: int) -> dict[str, Timings]:
     timings = {name: Timings() for name in job.sides}
     if job.warm_up:
         job.sides[OURS]()  # It pages in the weights, which all sides share.
-    for number in range(rounds):
+    for number in range(min(rounds, job.most_rounds or rounds)):
         results = {}
         for name in list(job.sides)[:: -1 if number % 2 else 1]:
             results[name], seconds, peak = measure(job.sides[name])
