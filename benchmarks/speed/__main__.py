@@ -32,10 +32,10 @@ def lines(job: Job, timings: dict[str, Timings]) -> Iterator[list[str]]:
         ratio = "" if name == OURS else spread(np.array(own.seconds) / ours)
         title = f"{job.title}: {job.size}" if name == OURS else ""
         yield [title, name, f"{np.median(own.seconds):.3g}", ratio, format_bytes(own.peak_bytes)]
-    if job.flop is not None:
-        rate = product_rate()
-        share = spread(job.flop / ours / rate, ".0%")
-        yield ["", f"useful FLOP/s, of {rate / 1e9:.0f} GFLOP/s", "", share, ""]
+    rate = product_rate() if job.flop else 0
+    for name, flop in job.flop.items():
+        share = spread(flop / np.array(timings[name].seconds) / rate, ".0%")
+        yield ["", f"{name}: useful FLOP/s, of {rate / 1e9:.0f} GFLOP/s", "", share, ""]
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """An audit's answers and likelihoods, beside the loop of the token-collapse paper's code."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from workbench.analysis.tokens.plan import EMPTY_QUESTION, Options, plan_audit
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 
-_EXAMPLES = 32
+_EXAMPLES = 16
 _BATCH = 16
+_NLL_ONLY = "ours, NLL only"
 
 
 def job(scratch: Path) -> Job:
@@ -33,8 +35,8 @@ def job(scratch: Path) -> Job:
     conditions = {name: plan.rows[name] for name in distinct.values() if name != EMPTY_QUESTION}
     items = [lm._prompter.encode(row) for rows in conditions.values() for row in rows]
 
-    def ours() -> pd.DataFrame:
-        return run_conditions(lm.run, conditions, max_new_tokens=plan.max_new_tokens)
+    def ours(limit: int = plan.max_new_tokens) -> pd.DataFrame:
+        return run_conditions(lm.run, conditions, max_new_tokens=limit)
 
     def transformers() -> pd.DataFrame:
         batches = (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
@@ -49,9 +51,15 @@ def job(scratch: Path) -> Job:
     return Job(
         "Audit",
         f"pythia-70m, {len(conditions)} conditions of {_EXAMPLES} examples",
-        {OURS: ours, "`generate` in 16s, and a pass per NLL": transformers},
+        {
+            OURS: ours,
+            "`generate` in 16s, and a pass per NLL": transformers,
+            _NLL_ONLY: partial(ours, 0),
+        },
         agree,
-        flop=_useful_flop(lm, items, ours()),
+        other_work=(_NLL_ONLY,),
+        flop={OURS: _useful_flop(lm, items, ours()), _NLL_ONLY: _useful_flop(lm, items, ours(0))},
+        warm_up=False,
     )
 
 
@@ -100,5 +108,5 @@ def _useful_flop(lm: LanguageModel, items: Sequence[Encoded], results: pd.DataFr
             0 if result.output == item.row.answer else result.output_tokens - result.output_cut
         )
         total += blocks * (len(item.prompt) + len(item.answer) + decoded)
-        total += head * (len(item.answer) + 1 + decoded)
+        total += head * (len(item.answer) + bool(result.output) + decoded)
     return 2.0 * total

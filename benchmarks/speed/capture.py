@@ -17,7 +17,7 @@ import workbench as wb
 from benchmarks.speed.inputs import CHAT, model, texts
 from benchmarks.speed.timing import OURS, Job
 
-_TEXTS = 96
+_TEXTS = 64
 _BATCH = 16
 Read = Callable[[list[str]], list[torch.Tensor]]
 

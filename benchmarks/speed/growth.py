@@ -3,8 +3,6 @@
 import argparse
 import json
 import os
-import resource
-import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -19,7 +17,7 @@ import probes
 import workbench as wb
 from benchmarks.speed.inputs import CHAT, SMALL, TRAINED_RUN, model, random_bank, texts
 from benchmarks.speed.ridge import labelled_features
-from benchmarks.speed.timing import measure
+from benchmarks.speed.timing import measure, peak_resident_bytes
 from workbench.display import format_bytes
 
 Work = Callable[[], object]
@@ -124,8 +122,7 @@ def _run(name: str, count: int) -> tuple[float, int, int]:
     with TemporaryDirectory(prefix="workbench-bench-") as scratch:
         os.environ["WORKBENCH_CACHE"] = scratch
         _, seconds, added = measure(JOBS[name][0](count, Path(scratch)))
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, added, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, added, peak_resident_bytes()
 
 
 def main() -> None:

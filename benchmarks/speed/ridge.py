@@ -35,7 +35,7 @@ def job(scratch: Path) -> Job:
     def refitted() -> Any:
         probe = make_pipeline(StandardScaler(), RidgeClassifierCV(alphas=_PENALTIES))
         return permutation_test_score(
-            probe, features, labels, cv=folds, n_permutations=_PERMUTATIONS
+            probe, features, labels, cv=folds, n_permutations=_PERMUTATIONS, n_jobs=-1
         )
 
     def agree(sweep: probes.Sweep, other: Any) -> None:

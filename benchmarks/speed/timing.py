@@ -3,17 +3,15 @@
 import ctypes
 import ctypes.util
 import gc
-import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 OURS = "ours"
-_SAMPLE_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Job:
     """`agree` gets our result and another side's, and raises if they differ.
 
     `other_work` names sides that do something else on purpose, and so are not compared.
-    `flop` is the useful arithmetic of one run of ours, if the job is also rated by that.
+    `flop` is the useful arithmetic of the sides that are also rated by that.
     `most_rounds` is for a peer that takes minutes.
     """
 
@@ -30,7 +28,7 @@ class Job:
     sides: Mapping[str, Callable[[], Any]]
     agree: Callable[[Any, Any], None]
     other_work: tuple[str, ...] = ()
-    flop: float | None = None
+    flop: Mapping[str, float] = field(default_factory=dict)
     warm_up: bool = True
     most_rounds: int | None = None
 
@@ -42,26 +40,16 @@ class Timings:
 
 
 def measure(work: Callable[[], Any]) -> tuple[Any, float, int]:
-    """The result, the seconds, and the most resident memory that the work added."""
+    """The result, the seconds, and the most resident memory that the work added. Linux only."""
     _release_memory()
-    process, finished = psutil.Process(), threading.Event()
-    before = peak = process.memory_info().rss
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before, began = peak_resident_bytes(), time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - began, peak_resident_bytes() - before
 
-    def watch() -> None:
-        nonlocal peak
-        while not finished.wait(_SAMPLE_SECONDS):
-            peak = max(peak, process.memory_info().rss)
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    began = time.perf_counter()
-    try:
-        result = work()
-        seconds = time.perf_counter() - began
-    finally:
-        finished.set()
-        watcher.join()
-    return result, seconds, max(peak, process.memory_info().rss) - before
+def peak_resident_bytes() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def race(job: Job, rounds: int) -> dict[str, Timings]:

@@ -22,6 +22,7 @@ from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.batching import plan_batches
 from workbench.lm.hooks import match_sites
 from workbench.lm.identity import model_provenance
+from workbench.lm.memory import pass_budget
 from workbench.lm.prompts import Encoded
 from workbench.lm.reading import check_parts, read_all, readable_sites, site_width
 from workbench.lm.runner import encode_rows
@@ -161,7 +162,7 @@ class _Job:
         pending = [index for index in range(len(self.items)) if self.starts[index] in missing]
         if pending:
             self._announce(folder, len(missing))
-        items, budget = [self.items[index] for index in pending], self.inputs.lm.token_budget
+        items, budget = [self.items[index] for index in pending], pass_budget(self.inputs.lm)
         return [[pending[place] for place in places] for places in plan_batches(items, budget)]
 
     def _announce(self, path: Path, rows: int) -> None:

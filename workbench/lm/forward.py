@@ -49,7 +49,7 @@ def forward(
         with (
             frozen(lm),
             adapters.attached(),
-            lm.hooks([*_edit_hooks(lm, batch), *readers]),
+            lm._points.attached(_edit_hooks(lm, batch), readers),
         ):
             yield
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from workbench.errors import unknown_name
 from workbench.lm.families import Family
 
 Hook = tuple[str, Callable[..., Tensor | None]]
+Point = Callable[[Tensor], Tensor]
 
 
 def match_sites(patterns: str | Iterable[str], known: Sequence[str]) -> list[str]:
@@ -38,9 +40,10 @@ class HookPoints(HookedRootModule):
     def __init__(self, blocks: nn.ModuleList, family: Family) -> None:
         super().__init__()
         self._wiring: dict[
-            str, tuple[Callable[[nn.Module, HookPoint], RemovableHandle], nn.Module]
+            str, tuple[Callable[[nn.Module, Point], RemovableHandle], nn.Module]
         ] = {}
         self._attached: set[str] = set()
+        self._edited: set[str] = set()
         self._add_point("soft_token")
         for layer, block in enumerate(blocks):
             for name, tap, path in (
@@ -60,20 +63,28 @@ class HookPoints(HookedRootModule):
         return any(point.has_hooks() for point in self.hook_dict.values())
 
     @contextmanager
-    def attached(self, hooks: Iterable[Hook]) -> Iterator[None]:
-        expanded = [
-            (site, hook) for pattern, hook in hooks for site in match_sites(pattern, self.sites)
-        ]
+    def attached(self, hooks: Iterable[Hook], readers: Iterable[Hook] = ()) -> Iterator[None]:
+        """`readers` run after `hooks`, and must not change what they see."""
+        editing, reading = (
+            [(site, hook) for pattern, hook in own for site in match_sites(pattern, self.sites)]
+            for own in (hooks, readers)
+        )
         with ExitStack() as stack:
-            for site, _ in expanded:
+            stack.callback(setattr, self, "_edited", self._edited)
+            self._edited = self._edited | {site for site, _ in editing}
+            for site, _ in editing + reading:
                 if site in self._wiring and site not in self._attached:
                     tap, module = self._wiring[site]
-                    stack.enter_context(tap(module, self.hook_dict[site]))
+                    stack.enter_context(tap(module, partial(self._through, site)))
                     stack.callback(self._attached.discard, site)
                     self._attached.add(site)
-            if expanded:
-                stack.enter_context(self.hooks(fwd_hooks=expanded))
+            if editing or reading:
+                stack.enter_context(self.hooks(fwd_hooks=editing + reading))
             yield
+
+    def _through(self, site: str, values: Tensor) -> Tensor:
+        # An edit gets a copy: the same tensor is often another site's value too, or the skip connection.
+        return self.hook_dict[site](values.clone() if site in self._edited else values)
 
     def _add_point(self, site: str) -> None:
         *parents, leaf = site.split(".")
@@ -85,15 +96,14 @@ class HookPoints(HookedRootModule):
         owner.add_module(leaf, HookPoint())
 
 
-# A hook gets a copy: the same tensor is often another site's value too, or the skip connection.
-def _tap_input(module: nn.Module, point: HookPoint) -> RemovableHandle:
-    return module.register_forward_pre_hook(lambda _, args: (point(args[0].clone()), *args[1:]))
+def _tap_input(module: nn.Module, point: Point) -> RemovableHandle:
+    return module.register_forward_pre_hook(lambda _, args: (point(args[0]), *args[1:]))
 
 
-def _tap_output(module: nn.Module, point: HookPoint) -> RemovableHandle:
+def _tap_output(module: nn.Module, point: Point) -> RemovableHandle:
     def through_point(_: nn.Module, __: Any, output: Any) -> Any:
         if isinstance(output, tuple):
-            return (point(output[0].clone()), *output[1:])
-        return point(output.clone())
+            return (point(output[0]), *output[1:])
+        return point(output)
 
     return module.register_forward_hook(through_point)

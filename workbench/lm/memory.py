@@ -29,6 +29,11 @@ def logit_chunk(lm: "LanguageModel") -> int:
     )
 
 
+def pass_budget(lm: "LanguageModel") -> int:
+    """Tokens in one pass without gradients. A CPU is fastest on activations small enough to be reused."""
+    return max(1, lm.token_budget // 2) if lm.device.type == "cpu" else lm.token_budget
+
+
 def within_memory(lm: "LanguageModel", work: Callable[[], Result]) -> Result:
     """Call `work` again with half of `lm.token_budget` each time that it runs out of memory.
 

@@ -13,7 +13,7 @@ from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.factors import linear_shape
 from workbench.lm.forward import forward
 from workbench.lm.hooks import layer_of
-from workbench.lm.memory import within_memory
+from workbench.lm.memory import pass_budget, within_memory
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import PROMPT_PARTS
@@ -71,7 +71,7 @@ def read_batches(
 
     With `mean`, a part's positions are averaged, leaving one.
     """
-    for indices in plan_batches(items, lm.token_budget):
+    for indices in plan_batches(items, pass_budget(lm)):
         yield indices, read_all(lm, [items[index] for index in indices], sites, parts, mean=mean)
 
 
@@ -87,7 +87,7 @@ def read_all(
     found: dict[tuple[str, str], dict[int, Tensor]] = {}
 
     def read() -> None:
-        for indices in plan_batches(items, lm.token_budget):
+        for indices in plan_batches(items, pass_budget(lm)):
             chosen = [items[index] for index in indices]
             batch = Batch.of(chosen, lm.device, answers=needs_answers(parts))
             for key, values in read_batch(lm, batch, sites, parts, mean=mean).items():

@@ -16,7 +16,7 @@ from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
 from workbench.lm.forward import forward, frozen
 from workbench.lm.identity import check_adapters
 from workbench.lm.logits import unembed
-from workbench.lm.memory import logit_chunk, within_memory
+from workbench.lm.memory import logit_chunk, pass_budget, within_memory
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
 from workbench.progress import progress_bar
@@ -88,7 +88,7 @@ def _answers(
     """Each item with its NLL and output, once that output is whole."""
     held: list[tuple[Encoded, float, list[int]]] = []
     waiting: list[Unfinished] = []
-    for indices in plan_batches(items, lm.token_budget, limit):
+    for indices in plan_batches(items, pass_budget(lm), limit):
         chosen = [items[index] for index in indices]
         nlls, outputs, unfinished = _prefill(lm, chosen, limit)
         if unfinished is not None:
