@@ -41,7 +41,8 @@ test: lint
 	$(PYTEST)
 
 quick: $(INSTALLED)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" tests/lm tests/probes tests/formats tests/test_public_api.py \
+		tests/analysis/test_audit.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 
@@ -7,6 +9,15 @@ def private_cache(tmp_path_factory):
         patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WORKBENCH_QUIET", "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """Tests compare weights to the last bit with the shared model's, so none may change the rounding."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    yield
+    assert threads == (torch and torch.get_num_threads())
 
 
 @pytest.fixture(scope="session")

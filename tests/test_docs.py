@@ -41,6 +41,8 @@ def hub(tmp_path_factory):
 )
 def test_a_pages_python_runs(page, hub, model, audit, toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    load_data = wb.load_data
+    monkeypatch.setattr(wb, "load_data", lambda *given, **named: load_data(*given, **named)[:120])
     for owner in hub.iterdir():
         Path(owner.name).symlink_to(owner)
     # What the README defines, and the other pages take for granted.

@@ -18,18 +18,18 @@ POOL = [
 ]
 
 
-def ranked(question, pool=POOL, k=3):
-    [example] = retrieve_passages([Example("q", question, ("x",))], pool=pool, top_k=k)
+def ranked(question, pool=POOL, top_k=3):
+    [example] = retrieve_passages([Example("q", question, ("x",))], pool=pool, top_k=top_k)
     return [passage.id for passage in example.passages]
 
 
 def test_titles_count_shorter_passages_win_and_ties_go_by_id():
     assert ranked("Who is ZUL?") == ["d", "b", "a"] == ranked("Who is ZUL?", POOL[::-1])
-    assert ranked("Zul", k=9) == ["d", "b", "a", "c"]
+    assert ranked("Zul", top_k=9) == ["d", "b", "a", "c"]
 
 
 def test_the_instruction_is_not_searched_for():
-    assert ranked(claim_question("Birds swim."), k=1) == ["a"]
+    assert ranked(claim_question("Birds swim."), top_k=1) == ["a"]
 
 
 def test_notes_say_how_retrieval_went():

@@ -21,8 +21,8 @@ DATA = Dataset(
 
 def test_graphs_number_nodes_by_first_mention_and_compare_without_order():
     assert Graph(("a", "b", "c"), ((0, "r", 1), (1, "s", 2))) == GRAPH
-    assert Graph.from_triples(GRAPH.triples[::-1]).key == GRAPH._key
-    assert Graph.from_triples([("b", "r", "a"), ("b", "s", "c")]).key != GRAPH._key
+    assert Graph.from_triples(GRAPH.triples[::-1])._key == GRAPH._key
+    assert Graph.from_triples([("b", "r", "a"), ("b", "s", "c")])._key != GRAPH._key
     with pytest.raises(WorkbenchError, match="points outside"):
         Graph(("a",), ((0, "r", 1),))
 

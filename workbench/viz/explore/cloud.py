@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
 
 from probes import geometry as formulas
 
@@ -55,22 +56,23 @@ class Cloud:
     @cached_property
     def umap(self) -> Float[np.ndarray, "example 2"]:
         """Of the distinct vectors only, since UMAP would spread copies into a cloud."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ImportWarning)
-            from umap import UMAP
-
         # UMAP works in float32, where the common part would round a collapsed cloud's shape away.
         residuals = self.vectors[self._firsts] - self.mean
         residuals /= np.abs(residuals).max()
-        reducer = UMAP(
-            n_neighbors=min(15, self.distinct - 1),
-            init="pca",
-            random_state=0,
-            n_jobs=1,
-            compatibility_layout=True,
-        )
         padded = np.pad(residuals, ((0, 0), (0, max(0, 2 - residuals.shape[1]))))
-        return np.asarray(reducer.fit_transform(padded), dtype=np.float64)[self.copy_of]
+        # Numba resets OpenMP's thread count, which would change torch's rounding from then on.
+        with threadpool_limits(limits=None), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ImportWarning)
+            from umap import UMAP
+
+            reducer = UMAP(
+                n_neighbors=min(15, self.distinct - 1),
+                init="pca",
+                random_state=0,
+                n_jobs=1,
+                compatibility_layout=True,
+            )
+            return np.asarray(reducer.fit_transform(padded), dtype=np.float64)[self.copy_of]
 
     @property
     def umap_pending(self) -> bool:
