@@ -6,6 +6,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import workbench as wb
 from workbench.analysis.adapters import grams
+from workbench.analysis.adapters.pairs import Pairs
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import LowRank
 from workbench.parametric.bank import Bank
@@ -118,3 +119,17 @@ def test_missing_modules_zero_updates_and_mixed_ranks():
         )
     with pytest.raises(wb.WorkbenchError, match="one rank"):
         wb.adapter_similarity(bank_of([first, second]), of="factors")
+
+
+def test_weighted_auroc_with_ties_and_gaps_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    pairs = Pairs([str(number // 3) for number in range(18)])
+    matrix = rng.integers(-3, 4, (18, 18)) / 4
+    matrix[rng.random((18, 18)) < 0.1] = np.nan
+    values = np.concatenate([matrix.take(cells) for cells in pairs._sampled])
+    related, known = np.arange(len(values)) < len(pairs._sampled[0]), ~np.isnan(values)
+    wanted = [
+        roc_auc_score(related[known], values[known], sample_weight=weights[known])
+        for weights in np.concatenate(pairs._resampled).T[:20]
+    ]
+    assert pairs._auroc(matrix, *pairs._resampled)[:20] == pytest.approx(wanted)

@@ -10,6 +10,7 @@ from peft import PeftModel
 
 import workbench as wb
 from tests.tiny import WIDTH, hooks_left_on, save_peft_adapter, tiny_hf_model, tiny_lm
+from workbench.lm import factors
 from workbench.lm.batching import Batch
 from workbench.lm.forward import forward
 from workbench.lm.logits import unembed
@@ -235,3 +236,14 @@ def test_capture_and_edits_work_under_adapters(tmp_path):
         row(TEXTS[0]), edits=(wb.Edit(lm.sites[-1], "last_prompt", lambda _: adapted),)
     )
     close(our_logits(lm, [patched])[0][-1], their_logits(model, lm, TEXTS[0])[-1])
+
+
+@pytest.mark.parametrize("values", [1, 200, 10**6])
+def test_flat_factors_stack_in_parts_as_they_do_module_by_module(monkeypatch, values):
+    monkeypatch.setattr(factors, "_STACKED_VALUES", values)
+    layout = factors.Layout({f"m{n}": (3 + n, 5) for n in range(5)}, rank=2, scale=4.0)
+    vectors = torch.randn(3, sum(layout.sizes), generator=torch.Generator().manual_seed(0))
+    one, two, three = map(layout.factors, vectors)
+    rows = [[(one, 1.0), (two, 0.5)], [], [(three, -2.0)]]
+    plain = [[(dict(own), weight) for own, weight in row] for row in rows]
+    torch.testing.assert_close(dict(factors.stacked(rows)), dict(factors.stacked(plain)))

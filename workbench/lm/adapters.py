@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from workbench.errors import WorkbenchError
 from workbench.lm.factors import Factors, FlatFactors, LowRank, linear_shape, shapes_of, stacked
+from workbench.lm.memory import kept_in_place
 
 # An adapter of higher rank that several rows share is applied once, not copied for each.
 _MOST_COPIED_RANK = 16
@@ -93,7 +94,7 @@ class BatchAdapters:
         """Follow the batch as finished rows leave it."""
         for updates in self._updates.values():
             updates[:] = [
-                _Update(down[lines], up[lines], None)
+                _Update(kept_in_place(down, lines), kept_in_place(up, lines), None)
                 if weights is None
                 else _Update(down, up, weights[lines])
                 for down, up, weights in updates

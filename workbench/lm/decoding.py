@@ -11,10 +11,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache
+from transformers import Cache, DynamicLayer
 
 from workbench.lm.adapters import BatchAdapters
-from workbench.lm.logits import unembed
+from workbench.lm.logits import greedy
+from workbench.lm.memory import kept_in_place
 from workbench.lm.prompts import Encoded
 
 if TYPE_CHECKING:
@@ -61,7 +62,11 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
     lengths = torch.tensor([len(item.prompt) for item in items], device=lm.device)
     width = int(lengths.max())
     mask = torch.arange(width, 0, -1, device=lm.device) <= lengths[:, None]
-    cache = _joint_cache(parts, width)
+    layers = [
+        _RoomyLayer([part.past.pop(0) for part in parts], width, limit)
+        for _ in range(len(parts[0].past))
+    ]
+    cache = Cache(layers=[*layers])
     adapters = BatchAdapters([item.row.adapters for item in items], lm._linears)
     with adapters.attached():
         while items:
@@ -73,28 +78,59 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
                 past_key_values=cache,
                 use_cache=True,
             ).last_hidden_state
-            chosen = unembed(lm, hidden[:, -1]).max(dim=-1).indices.tolist()
-            for output, token in zip(outputs, chosen, strict=True):
+            for output, token in zip(outputs, greedy(lm, hidden[:, -1]), strict=True):
                 output.append(token)
-            keep = [
-                line
-                for line, item in enumerate(items)
-                if not is_done(lm, item, outputs[line], limit)
-            ]
+            keep = _filling_gaps(
+                [
+                    line
+                    for line, own in enumerate(outputs)
+                    if not is_done(lm, items[line], own, limit)
+                ]
+            )
             if 0 < len(keep) < len(items):
-                cache.batch_select_indices(torch.tensor(keep))
+                for layer in layers:
+                    layer.keep(keep)
                 adapters.keep(keep)
                 mask = mask[keep]
             items, outputs = [items[line] for line in keep], [outputs[line] for line in keep]
 
 
-def _joint_cache(parts: Sequence[Unfinished], width: int) -> Any:
-    """Padded on the left, so that a sliding window covers the same tokens as it would alone."""
-    cache = DynamicCache()
-    for layer in range(len(parts[0].past)):
-        keys, values = (
-            torch.cat([pad(own, (0, 0, width - own.shape[2], 0)) for own in side])
-            for side in zip(*(part.past.pop(0) for part in parts), strict=True)
-        )
-        cache.update(keys, values, layer)
-    return cache
+class _RoomyLayer(DynamicLayer):
+    """Keys and values with room to grow. Transformers' own layer copies them all at every step."""
+
+    def __init__(self, parts: Sequence[tuple[Past, Past]], width: int, room: int) -> None:
+        super().__init__()
+        self.lazy_initialization(*parts[0])
+        self._rows, self._columns = sum(len(keys) for keys, _ in parts), width
+        self._stores = []
+        for side in zip(*parts, strict=True):
+            _, heads, _, head_width = side[0].shape
+            store = side[0].new_zeros(self._rows, heads, width + room, head_width)
+            for lines, own in zip(store.split(list(map(len, side))), side, strict=True):
+                # On the right, so that a sliding window covers the same tokens as it would alone.
+                lines[:, :, width - own.shape[2] : width] = own
+            self._stores.append(store)
+        self._show()
+
+    def update(self, keys: Past, values: Past, *_: Any, **__: Any) -> tuple[Past, Past]:
+        for store, new in zip(self._stores, (keys, values), strict=True):
+            store[: self._rows, :, self._columns] = new[:, :, 0]
+        self._columns += 1
+        return self._show()
+
+    def keep(self, lines: list[int]) -> None:
+        for store in self._stores:
+            kept_in_place(store, lines)
+        self._rows = len(lines)
+        self._show()
+
+    def _show(self) -> tuple[Past, Past]:
+        keys, values = (store[: self._rows, :, : self._columns] for store in self._stores)
+        self.keys, self.values = keys, values
+        return keys, values
+
+
+def _filling_gaps(lines: list[int]) -> list[int]:
+    """The same lines, in the order that leaves most of them where they are."""
+    staying, last = set(lines), reversed(lines)
+    return [line if line in staying else next(last) for line in range(len(lines))]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from workbench.errors import WorkbenchError
+
+# Stacked at a time: few enough to be still in a CPU's cache when they are rearranged.
+_STACKED_VALUES = 2**21
 
 
 class LowRank(NamedTuple):
@@ -66,6 +69,15 @@ class Layout:
     @cached_property
     def sizes(self) -> list[int]:
         return [self.rank * side for shape in self.shapes.values() for side in shape]
+
+    def in_parts(self, values: int) -> list["Layout"]:
+        """Consecutive stretches of whole modules, each of about that many values at most."""
+        modules = list(self.shapes.items())
+        count = max(1, values // (self.rank * max(map(sum, self.shapes.values()))))
+        return [
+            replace(self, shapes=dict(modules[start : start + count]))
+            for start in range(0, len(modules), count)
+        ]
 
     def initial(self, seed: int) -> Float[Tensor, " value"]:
         """PEFT's start: A uniform within 1/sqrt(inputs), and B zero."""
@@ -147,11 +159,15 @@ def _stacked_flat(rows: Sequence[Weighted], example: FlatFactors) -> Iterator[tu
     layout, slots = example.layout, max(map(len, rows))
     nothing = (layout.factors(torch.zeros_like(example.vector)), 0.0)
     cells = [cell for row in rows for cell in (*row, *[nothing] * (slots - len(row)))]
-    vectors = torch.stack([own.vector for own, _ in cells if isinstance(own, FlatFactors)])
     scales = torch.tensor([layout.scale * weight for _, weight in cells], dtype=torch.float64)
     scale = scales.repeat_interleave(layout.rank).view(len(rows), -1, 1)
-    for module, (a, b, _) in layout.split(vectors.unflatten(0, (len(rows), slots))).items():
-        yield module, Stack(a.flatten(1, 2), b.mT.flatten(1, 2), scale)
+    parts = layout.in_parts(_STACKED_VALUES // len(cells))
+    sizes = [sum(part.sizes) for part in parts]
+    pieces = [own.vector.split(sizes) for own, _ in cells if isinstance(own, FlatFactors)]
+    for part, own in zip(parts, zip(*pieces, strict=True), strict=True):
+        vectors = torch.stack(own).unflatten(0, (len(rows), slots))
+        for module, (a, b, _) in part.split(vectors).items():
+            yield module, Stack(a.flatten(1, 2), b.mT.flatten(1, 2), scale)
 
 
 def _stacked_module(rows: Sequence[Weighted], module: str) -> Stack:

@@ -1,15 +1,18 @@
 """From the residual stream to logits."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
+from jaxtyping import Float, Int
+from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
+
+# Logits of this many words stay in a CPU's cache, which makes the unembedding about twice as fast.
+_TILE = 2048
 
 
 def exact_lens(lm: "LanguageModel") -> Callable[[Tensor], Tensor]:
@@ -32,6 +35,48 @@ def unembed(
     lm: "LanguageModel", hidden: Float[Tensor, "... width"]
 ) -> Float[Tensor, "... vocabulary"]:
     return _capped(lm, lm.hf_model.get_output_embeddings()(hidden).float())
+
+
+def greedy(lm: "LanguageModel", hidden: Float[Tensor, "position width"]) -> list[int]:
+    return _best([(start, *logits.max(dim=-1)) for start, logits in _tiles(lm, hidden)])
+
+
+def losses_and_greedy(
+    lm: "LanguageModel", hidden: Float[Tensor, "position width"], gold: Int[Tensor, " position"]
+) -> tuple[Float[Tensor, " position"], list[int]]:
+    """The differentiable cross-entropy of each gold token, and the model's own choice there."""
+    peaks, masses, picked = [], [], []
+    for start, logits in _tiles(lm, hidden):
+        peaks.append((start, *logits.detach().max(dim=-1)))
+        masses.append((logits - peaks[-1][1][:, None]).exp_().sum(dim=-1))
+        place = (gold.to(logits.device) - start)[:, None]
+        own = logits.gather(1, place.clamp(0, logits.shape[1] - 1))
+        picked.append(own.where((place >= 0) & (place < logits.shape[1]), 0)[:, 0])
+    # From the highest logit down, as Pythia's are near 1,000, where float32 has few decimals.
+    tops = torch.stack([top for _, top, _ in peaks])
+    highest = tops.amax(dim=0)
+    total = (torch.stack(masses) * (tops - highest).exp()).sum(dim=0)
+    return total.log() + (highest - torch.stack(picked).sum(dim=0)), _best(peaks)
+
+
+def _tiles(lm: "LanguageModel", hidden: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """The logits of consecutive stretches of the vocabulary, each with its first word."""
+    head = lm.hf_model.get_output_embeddings()
+    # A hook, a device map or quantisation all need the head to be called as it is.
+    plain = type(head) is nn.Linear and "forward" not in vars(head)
+    if not plain or head._forward_hooks or head._forward_pre_hooks or not head.weight.is_cpu:
+        yield 0, unembed(lm, hidden)
+        return
+    for start in range(0, head.out_features, _TILE):
+        words = slice(start, start + _TILE)
+        bias = None if head.bias is None else head.bias[words]
+        yield start, _capped(lm, nn.functional.linear(hidden, head.weight[words], bias).float())
+
+
+def _best(peaks: list[tuple[int, Tensor, Tensor]]) -> list[int]:
+    words = torch.stack([start + place for start, _, place in peaks])
+    winners = torch.stack([top for _, top, _ in peaks]).argmax(dim=0, keepdim=True)
+    return words.gather(0, winners)[0].tolist()
 
 
 def _capped(lm: "LanguageModel", logits: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from workbench.errors import WorkbenchError
@@ -32,6 +32,18 @@ def logit_chunk(lm: "LanguageModel") -> int:
 def pass_budget(lm: "LanguageModel") -> int:
     """Tokens in one pass without gradients. A CPU is fastest on activations small enough to be reused."""
     return max(1, lm.token_budget // 2) if lm.device.type == "cpu" else lm.token_budget
+
+
+def cache_budget(lm: "LanguageModel") -> int:
+    """Tokens whose keys and values wait to be decoded together. A CPU has the memory for more."""
+    return lm.token_budget * (4 if lm.device.type == "cpu" else 1)
+
+
+def kept_in_place(values: Tensor, lines: list[int]) -> Tensor:
+    """`values[lines]` in the memory of `values`, copying only the lines that move."""
+    if moved := [place for place, line in enumerate(lines) if place != line]:
+        values[moved] = values[[lines[place] for place in moved]]
+    return values[: len(lines)]
 
 
 def within_memory(lm: "LanguageModel", work: Callable[[], Result]) -> Result:

@@ -15,8 +15,8 @@ from workbench.lm.batching import Batch, plan_batches
 from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
 from workbench.lm.forward import forward, frozen
 from workbench.lm.identity import check_adapters
-from workbench.lm.logits import unembed
-from workbench.lm.memory import logit_chunk, pass_budget, within_memory
+from workbench.lm.logits import greedy, losses_and_greedy, unembed
+from workbench.lm.memory import cache_budget, logit_chunk, pass_budget, within_memory
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
 from workbench.progress import progress_bar
@@ -92,7 +92,7 @@ def _answers(
         chosen = [items[index] for index in indices]
         nlls, outputs, unfinished = _prefill(lm, chosen, limit)
         if unfinished is not None:
-            if waiting and cached_tokens([*waiting, unfinished], limit) > lm.token_budget:
+            if waiting and cached_tokens([*waiting, unfinished], limit) > cache_budget(lm):
                 decode(lm, waiting, limit)
                 yield from held
                 held, waiting = [], []
@@ -117,7 +117,7 @@ def _prefill(
         return nlls, [[] for _ in items], None
     if not share_prefill:
         batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
-        guesses = unembed(lm, forward(lm, batch, cache)[:, -1:]).argmax(dim=-1).tolist()
+        guesses = [[word] for word in greedy(lm, forward(lm, batch, cache)[:, -1])]
     outputs = [_known_output(lm, *pair, limit) for pair in zip(items, guesses, strict=True)]
     lines = [line for line, item in enumerate(items) if not is_done(lm, item, outputs[line], limit)]
     return nlls, outputs, Unfinished.of(items, outputs, cache, lines) if lines else None
@@ -138,10 +138,10 @@ def _teacher_forced(
     choices: list[int] = []
     chunk = logit_chunk(lm)
     for start in range(0, len(targets), chunk):
-        logits = unembed(lm, states[start : start + chunk])
-        gold = torch.tensor(targets[start : start + chunk], device=logits.device)
-        losses += cross_entropy(logits, gold, reduction="none").tolist()
-        choices += logits.max(dim=-1).indices.tolist()
+        gold = torch.tensor(targets[start : start + chunk])
+        own, chosen = losses_and_greedy(lm, states[start : start + chunk], gold)
+        losses += own.tolist()
+        choices += chosen
     nlls, guesses, start = [], [], 0
     for item in batch.items:
         end = start + len(item.answer)

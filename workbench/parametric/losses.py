@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from workbench.errors import WorkbenchError
 from workbench.lm.batching import Batch
 from workbench.lm.forward import forward, frozen
-from workbench.lm.logits import unembed
+from workbench.lm.logits import losses_and_greedy, unembed
 from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
@@ -67,8 +66,7 @@ def backward_each_row(lm: LanguageModel, items: Sequence[Encoded]) -> list[float
         for part, gold, shares in zip(
             *(own.split(logit_chunk(lm)) for own in (cut, targets, by_row.sum(dim=0))), strict=True
         ):
-            logits = unembed(lm, part.requires_grad_())
-            loss = cross_entropy(logits, gold.to(logits.device), reduction="none").to(shares)
+            loss = losses_and_greedy(lm, part.requires_grad_(), gold)[0].to(shares)
             gradients += torch.autograd.grad(loss @ shares, part)
             losses.append(loss.detach())
     states.backward(torch.cat(gradients))

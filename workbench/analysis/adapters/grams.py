@@ -39,15 +39,9 @@ def _values_by_module(factors: Factors) -> dict[str, int]:
 def update_gram(updates: Stack) -> Gram:
     """<B1 A1, B2 A2> is the sum of the elementwise product of A1 A2^T and B1^T B2."""
     count, rank, _ = updates.a.shape
-    a, b = (
-        side.detach()
-        .cpu()
-        .transpose(0, 1)
-        .to(torch.float64, memory_format=torch.contiguous_format)
-        .numpy()
-        for side in (updates.a, updates.b)
-    )
-    a = a * updates.scale.transpose(0, 1).numpy()
+    # All in NumPy: its threads and torch's would take turns waiting for each other.
+    a, b, scale = (own.detach().cpu().transpose(0, 1).numpy() for own in updates)
+    a, b = np.multiply(a, scale, order="C"), b.astype(np.float64, order="C")
     half = np.zeros((count, count))
     # Ranks (i, j) give the transpose of (j, i), and NumPy halves a product with its own transpose.
     for first, second in combinations_with_replacement(range(rank), 2):

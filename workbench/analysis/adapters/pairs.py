@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.sparse import csc_array
 
 from workbench.analysis.adapters.grams import Gram
 
@@ -51,17 +52,27 @@ class Pairs:
         related: Float[np.ndarray, "pair draw"],
         unrelated: Float[np.ndarray, "other draw"],
     ) -> Float[np.ndarray, " draw"]:
-        """For each column of weights. One sort serves them all, which scikit-learn would repeat."""
+        """For each column of weights. One ranking serves them all, which scikit-learn would repeat."""
         high, low = (matrix.take(cells) for cells in self._sampled)
-        order = np.argsort(low)[: len(_known(low))]
-        below = np.zeros((len(order) + 1, unrelated.shape[1]))
-        np.cumsum(unrelated[order], axis=0, out=below[1:])
-        related, high = related[~np.isnan(high)], _known(high)
-        beaten = (
-            sum(below[np.searchsorted(low[order], high, side)] for side in ("left", "right")) / 2
-        )
+        marks = np.append(np.unique(_known(high)), np.inf)
+        high, low = _weight_by_rank(high, related, marks), _weight_by_rank(low, unrelated, marks)
+        beaten = low.cumsum(axis=0) - low / 2
         with np.errstate(invalid="ignore"):
-            return (related * beaten).sum(axis=0) / (related.sum(axis=0) * below[-1])
+            return (high * beaten).sum(axis=0) / (high.sum(axis=0) * low.sum(axis=0))
+
+
+def _weight_by_rank(
+    values: np.ndarray, weights: Float[np.ndarray, "value draw"], marks: np.ndarray
+) -> Float[np.ndarray, "rank draw"]:
+    """The total weight below the first mark, at it, between it and the second, and so on."""
+    known = ~np.isnan(values)
+    places = np.searchsorted(marks, np.where(known, values, 0))
+    ranks = 2 * places + (marks[places] == values)
+    members = csc_array(
+        (known.astype(weights.dtype), ranks, np.arange(len(values) + 1)),
+        shape=(2 * len(marks), len(values)),
+    )
+    return (members @ weights).astype(np.float64)
 
 
 def _known(values: np.ndarray) -> np.ndarray:
