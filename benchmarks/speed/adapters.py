@@ -13,7 +13,7 @@ import workbench as wb
 from benchmarks.speed.inputs import CHAT, model, random_bank
 from benchmarks.speed.timing import OURS, Job
 
-_QUESTIONS = 16
+_QUESTIONS = 32
 _EACH = 3
 _NEW_TOKENS = 16
 NO_ADAPTERS = "our own run with no adapters"
@@ -88,4 +88,6 @@ def job(scratch: Path) -> Job:
     }
     made = (lm.run(own, max_new_tokens=_NEW_TOKENS)["output_tokens"].sum() for own in (rows, plain))
     size = "SmolLM2, {} questions, {} new tokens ({} without adapters)".format(_QUESTIONS, *made)
-    return Job("Three adapters a question", size, sides, agree, other_work=(NO_ADAPTERS,))
+    return Job(
+        "Three adapters a question", size, sides, agree, other_work=(NO_ADAPTERS,), most_rounds=2
+    )

@@ -1,7 +1,6 @@
 """An audit's answers and likelihoods, beside the loop of the token-collapse paper's code."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import workbench as wb
 from benchmarks.speed.inputs import SMALL, TRAINED_RUN, model
+from benchmarks.speed.products import PRODUCTS, products_alone
 from benchmarks.speed.timing import OURS, Job
 from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.tokens.interventions import Subject
@@ -19,9 +19,8 @@ from workbench.analysis.tokens.plan import EMPTY_QUESTION, Options, plan_audit
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 
-_EXAMPLES = 16
+_EXAMPLES = 32
 _BATCH = 16
-_NLL_ONLY = "ours, NLL only"
 
 
 def job(scratch: Path) -> Job:
@@ -35,8 +34,8 @@ def job(scratch: Path) -> Job:
     conditions = {name: plan.rows[name] for name in distinct.values() if name != EMPTY_QUESTION}
     items = [lm._prompter.encode(row) for rows in conditions.values() for row in rows]
 
-    def ours(limit: int = plan.max_new_tokens) -> pd.DataFrame:
-        return run_conditions(lm.run, conditions, max_new_tokens=limit)
+    def ours() -> pd.DataFrame:
+        return run_conditions(lm.run, conditions, max_new_tokens=plan.max_new_tokens)
 
     def transformers() -> pd.DataFrame:
         batches = (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
@@ -48,17 +47,19 @@ def job(scratch: Path) -> Job:
         assert (one["output"] == other["output"]).mean() >= 0.99
         np.testing.assert_allclose(one["nll"], other["nll"], atol=0.05)
 
+    results, products = products_alone(ours)
+    useful = _useful_flop(lm, items, results)
     return Job(
         "Audit",
         f"pythia-70m, {len(conditions)} conditions of {_EXAMPLES} examples",
         {
             OURS: ours,
             "`generate` in 16s, and a pass per NLL": transformers,
-            _NLL_ONLY: partial(ours, 0),
+            PRODUCTS: products,
         },
         agree,
-        other_work=(_NLL_ONLY,),
-        flop={OURS: _useful_flop(lm, items, ours()), _NLL_ONLY: _useful_flop(lm, items, ours(0))},
+        other_work=(PRODUCTS,),
+        flop=dict.fromkeys((OURS, PRODUCTS), useful),
         warm_up=False,
     )
 

@@ -1,6 +1,7 @@
 """Training a bank, beside PEFT training one adapter at a time on unpadded samples."""
 
 import copy
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -8,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 
 import workbench as wb
 from benchmarks.speed.inputs import CHAT, model
+from benchmarks.speed.products import PRODUCTS, products_alone
 from benchmarks.speed.timing import OURS, Job
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
@@ -15,7 +17,7 @@ from workbench.parametric.cohort import ffn_layout
 from workbench.parametric.samples import schedule, training_rows
 from workbench.parametric.settings import BankSettings
 
-_PASSAGES = 8
+_PASSAGES = 16
 
 
 def job(scratch: Path) -> Job:
@@ -57,6 +59,9 @@ def job(scratch: Path) -> Job:
             # Adam turns rounding in a gradient near zero into a whole step.
             assert (ours - other).norm() < 0.02 * other.norm()
 
-    sides = {OURS: lambda: wb.parameterize(lm, passages), "PEFT, one at a time": one_at_a_time}
+    ours = partial(wb.parameterize, lm, passages)
+    sides = {OURS: ours, "PEFT, one at a time": one_at_a_time, PRODUCTS: products_alone(ours)[1]}
     size = f"SmolLM2, {_PASSAGES} passages, {settings.steps} steps each"
-    return Job("Training a bank", size, sides, agree, warm_up=False)
+    return Job(
+        "Training a bank", size, sides, agree, other_work=(PRODUCTS,), warm_up=False, most_rounds=2
+    )
