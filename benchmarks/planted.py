@@ -64,7 +64,9 @@ def world(seed: int, correlated: bool, size: int) -> list[wb.Example]:
             for _ in range(rng.integers(3))
         ]
         graph = wb.Graph.from_triples([(head, relation, answer), (head, "about", tail), *extra])
-        examples.append(wb.Example(str(number), f"type{kind} {topic} {subject}", (answer,), graph))
+        examples.append(
+            wb.Example(str(number), f"type{kind} {topic} {subject}", (answer,), graph=graph)
+        )
     return examples
 
 

@@ -121,7 +121,7 @@ def toy_examples(count=64, seed=0):
         ]
         graph = wb.Graph.from_triples(triples)
         examples.append(
-            wb.Example(f"e{number}", f"what colour is {item}?", (colour,), graph, group=item)
+            wb.Example(f"e{number}", f"what colour is {item}?", (colour,), graph=graph, group=item)
         )
     return wb.Dataset(examples, name="toy")
 

@@ -34,7 +34,11 @@ def _examples(count: int) -> list[wb.Example]:
         )
         examples.append(
             wb.Example(
-                str(number), old.question.replace(old.group, name), old.answers, graph, group=name
+                str(number),
+                old.question.replace(old.group, name),
+                old.answers,
+                graph=graph,
+                group=name,
             )
         )
     return examples
@@ -68,7 +72,7 @@ def steiner(count: int, scratch: Path) -> Work:
         for _ in range(50)
     ]
     examples = [
-        wb.Example(str(n), f"question {n}", ("n0",), graph) for n, graph in enumerate(graphs)
+        wb.Example(str(n), f"question {n}", ("n0",), graph=graph) for n, graph in enumerate(graphs)
     ]
     wb.retrieve_subgraphs(examples)  # Embeddings are cached, so this times the retrieval.
     return lambda: wb.retrieve_subgraphs(examples)

@@ -42,7 +42,9 @@ def random_bank(lm: LanguageModel, count: int, folder: Path) -> Bank:
     start, shards = layout.initial(0), []
     for first in range(0, count, _SHARD):
         numbers = range(first, min(first + _SHARD, count))
-        passages = [wb.Passage(f"p{n:04d}", f"passage {n}", f"article {n // 4}") for n in numbers]
+        passages = [
+            wb.Passage(f"p{n:04d}", f"passage {n}", title=f"article {n // 4}") for n in numbers
+        ]
         factors = [
             layout.factors(start + 2e-3 * torch.randn(len(start), generator=generator))
             for _ in numbers

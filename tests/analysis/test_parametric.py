@@ -144,7 +144,7 @@ def test_conflict_counts_the_answer_named_first(chat_lm, demo, bank, monkeypatch
 
 def test_a_donor_shares_no_article_and_no_text(demo):
     retitled = [
-        replace(demo[0], id=str(n), passages=(wb.Passage(str(n), "One text.", f"Title {n}"),))
+        replace(demo[0], id=str(n), passages=(wb.Passage(str(n), "One text.", title=f"Title {n}"),))
         for n in range(4)
     ]
     with pytest.raises(wb.WorkbenchError, match="shares an article"):

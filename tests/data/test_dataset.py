@@ -10,7 +10,7 @@ GRAPH = Graph.from_triples([("a", "r", "b"), ("b", "s", "c")])
 SHARED = Passage("p", "Text.")
 DATA = Dataset(
     [
-        Example("x", "<b>One</b>?", ("yes",), GRAPH, (SHARED,), meta={"type": "t"}),
+        Example("x", "<b>One</b>?", ("yes",), graph=GRAPH, passages=(SHARED,), meta={"type": "t"}),
         Example("y", "Two?", ("yes",), passages=(Passage("q", "More."), SHARED), group="g"),
         Example("0", "Three?", ("no", "never"), group="g"),
     ],

@@ -235,5 +235,7 @@ def test_prag_merges_the_augmentations_of_a_shared_passage(write):
     data = load_data(write("a.json", records))
     assert data["0"].passages == data["1"].passages
     assert data.passages[0].rewrites == ("One.", "Two.")
-    assert data.passages[0].pairs == (QuestionAnswer("Who flies?", "Zul", "It is Zul."),)
+    assert data.passages[0].pairs == (
+        QuestionAnswer("Who flies?", "Zul", full_answer="It is Zul."),
+    )
     assert "no question or no answer were left out (1 in all" in " ".join(data.notes)

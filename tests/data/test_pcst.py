@@ -103,7 +103,7 @@ ALL_ZERO = SimpleNamespace(pcst_fast=lambda *_: (np.zeros(2, int), np.zeros(1, i
 
 @pytest.mark.parametrize(("module", "cause"), [(ALL_ZERO, "known case"), (None, "did not load")])
 def test_a_broken_solver_is_refused_even_with_a_warm_cache(monkeypatch, module, cause):
-    data = [Example("x", "q", ("a",), Graph(("a",)))]
+    data = [Example("x", "q", ("a",), graph=Graph(("a",)))]
     options = {"text_encoder": lambda texts: np.ones((len(texts), 2))}
     retrieve_subgraphs(data, **options)
     pcst.checked_solver.cache_clear()

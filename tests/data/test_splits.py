@@ -9,7 +9,9 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 
 def example(number, group="", node="", split="", question=""):
     graph = Graph((node,)) if node else Graph()
-    return Example(str(number), question or f"q{number}", ("a",), graph, group=group, split=split)
+    return Example(
+        str(number), question or f"q{number}", ("a",), graph=graph, group=group, split=split
+    )
 
 
 def with_splits(*names):

@@ -12,8 +12,8 @@ from workbench.errors import WorkbenchError
 
 WORDS = ["ann", "bob", "cat", "dog", "owns", "knows", "slot"]
 GRAPH = Graph.from_triples([("ann", "owns", "cat"), ("ann", "knows", "bob"), ("bob", "has", "dog")])
-OWNS = Example("owns", "ann owns", ("cat",), GRAPH)
-KNOWS = Example("knows", "ann knows", ("dog",), GRAPH)
+OWNS = Example("owns", "ann owns", ("cat",), graph=GRAPH)
+KNOWS = Example("knows", "ann knows", ("dog",), graph=GRAPH)
 
 
 def count_words(texts):
@@ -58,12 +58,14 @@ def test_each_question_gets_its_own_part_and_the_notes_say_what_was_lost():
     ids=["cosine, not inner product", "a tie", "the instruction is not searched for"],
 )
 def test_the_nearest_node(question, nodes, kept):
-    assert retrieve([Example("x", question, ("cat",), Graph(nodes))])[0].graph.nodes == (kept,)
+    assert retrieve([Example("x", question, ("cat",), graph=Graph(nodes))])[0].graph.nodes == (
+        kept,
+    )
 
 
 def test_nodes_with_one_name_stay_apart():
     graph = Graph(("cat", "bob", "cat"), ((1, "has", 0), (2, "knows", 0)))
-    assert retrieve([Example("x", "cat knows", ("a",), graph)])[0].graph == Graph(
+    assert retrieve([Example("x", "cat knows", ("a",), graph=graph)])[0].graph == Graph(
         ("cat", "cat"), ((1, "knows", 0),)
     )
 
@@ -72,7 +74,7 @@ def test_nodes_with_one_name_stay_apart():
 @pytest.mark.parametrize(("nodes", "kept"), [((), ()), (("a",), ("a",)), (("a", "ann"), ("ann",))])
 def test_empty_one_node_and_edgeless_graphs_shift_nothing(position, nodes, kept):
     examples = [replace([OWNS, KNOWS][n % 2], id=str(n)) for n in range(70)]
-    examples.insert(position, Example("odd", "ann", ("a",), Graph(nodes)))
+    examples.insert(position, Example("odd", "ann", ("a",), graph=Graph(nodes)))
     data = retrieve(examples)
     assert data[position].graph == Graph(kept)
     assert [data[str(n)].graph.nodes[1] for n in range(70)] == ["cat", "bob"] * 35
@@ -82,7 +84,7 @@ def test_empty_one_node_and_edgeless_graphs_shift_nothing(position, nodes, kept)
 @pytest.mark.parametrize("names", [("", ""), ("g", ""), ("g", "h")])
 def test_examples_linked_only_by_their_graph_stay_in_one_group(names):
     pair = [replace(item, group=name) for item, name in zip([OWNS, KNOWS], names, strict=True)]
-    data = retrieve([*pair, Example("other", "dog", ("a",), Graph(("dog",)), group="own")])
+    data = retrieve([*pair, Example("other", "dog", ("a",), graph=Graph(("dog",)), group="own")])
     assert data[0].graph._key != data[1].graph._key
     assert (data.groups, data["other"].group) == ([0, 0, 1], "own")
 

@@ -26,13 +26,13 @@ _STAGE_MEASURES = ("cosine", "residual_ratio", "effective_rank", "participation_
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Geometry:
-    """Measures of `vectors`, which holds one vector per example: its token, or its tokens' mean.
+    """Measures of `vectors`, one for each of `count` examples: its token, or its tokens' mean.
 
     Norms "in words" are multiples of the median word embedding's. Measures that need a language
     model, several tokens an example, or a trained model are None without them.
     """
 
-    examples: int
+    count: int
     width: int
     slots: int
     cosine: float
@@ -156,7 +156,7 @@ def median_norm(words: Any) -> float:
 def _measure(vectors: Float[np.ndarray, "example width"], *, slots: int) -> Geometry:
     spectrum = formulas.singular_values(vectors)
     return Geometry(
-        examples=len(vectors),
+        count=len(vectors),
         width=vectors.shape[1],
         slots=slots,
         cosine=formulas.mean_pairwise_cosine(vectors),

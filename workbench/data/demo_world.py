@@ -104,4 +104,4 @@ def _person(name: str, *, friend: str, questions: int, dice: Dice) -> Person:
 
 def _pair(fact: Fact, wording: int) -> QuestionAnswer:
     question = fact.fill(fact.relation.training_questions[wording])
-    return QuestionAnswer(question, fact.value, fact.fill(fact.statement))
+    return QuestionAnswer(question, fact.value, full_answer=fact.fill(fact.statement))

@@ -117,7 +117,7 @@ def _augmented(entry: Row) -> Passage:
     ):
         question, answer = pair.optional("question"), ", ".join(pair.texts("answer", prose=True))
         if question and answer:
-            pairs.append(QuestionAnswer(question, answer, pair.optional("full_answer")))
+            pairs.append(QuestionAnswer(question, answer, full_answer=pair.optional("full_answer")))
         else:
             entry.remark("training pairs with no question or no answer were left out")
     rewrites = (entry.optional(name) for name in entry.values if name.endswith("_rewrite"))

@@ -29,7 +29,7 @@ _TITLED_TEXT = re.compile(r"Title: (.*?)\. Content:(.*)", re.DOTALL)
 
 def make_passage(text: str, title: str = "") -> Passage:
     """Equal passages get one id, so they share one adapter, and different ones never do."""
-    return Passage(f"p-{fingerprint([title, text])}", text, title)
+    return Passage(f"p-{fingerprint([title, text])}", text, title=title)
 
 
 def titled_passage(text: str, title: str) -> Passage:

@@ -1,7 +1,7 @@
 """Plain, immutable containers for one example."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +54,7 @@ class QuestionAnswer:
 
     question: str
     answer: str
+    _: KW_ONLY
     full_answer: str = ""
 
 
@@ -63,6 +64,7 @@ class Passage:
 
     id: str
     text: str
+    _: KW_ONLY
     title: str = ""
     rewrites: tuple[str, ...] = ()
     pairs: tuple[QuestionAnswer, ...] = ()
@@ -90,6 +92,7 @@ class Example:
     id: str
     question: str
     answers: tuple[str, ...]
+    _: KW_ONLY
     graph: Graph = Graph()
     passages: tuple[Passage, ...] = ()
     counterfactual: Counterfactual | None = None

@@ -46,13 +46,13 @@ def token_map(
     Autoscaling would make any collapsed cloud look healthy, so only `zoom` allows it.
     """
     length = np.linalg.norm(formulas.mean_vector(geometry.vectors)) or geometry.token_norm
-    shown = np.sort(np.random.default_rng(0).permutation(geometry.examples)[:_MOST_POINTS])
+    shown = np.sort(np.random.default_rng(0).permutation(geometry.count)[:_MOST_POINTS])
     places = formulas.principal_coordinates(geometry.vectors[shown]) / length
     spread = float(np.abs(places).max())
     title = "Tokens at true scale"
     if zoom:
         title = "Zoomed in" if spread else "Zoomed in: all tokens are identical"
-    if len(shown) < geometry.examples:
+    if len(shown) < geometry.count:
         title += f" ({len(shown):,} sampled)"
     figure = new_figure(title, "PC 1 (mean-token lengths)", "PC 2 (mean-token lengths)")
     if not zoom:

@@ -30,7 +30,7 @@ class TokenSet:
         self.audit = result if isinstance(result, Audit) else None
         self.geometry = result.geometry if isinstance(result, Audit) else result
         self.ids = pd.Index(
-            self.audit.examples.ids if self.audit else map(str, range(self.geometry.examples))
+            self.audit.examples.ids if self.audit else map(str, range(self.geometry.count))
         )
         # In the order of computation, which a stored audit keeps in its table of stages.
         self.stages = {**self.geometry.stage_vectors, TOKEN: self.geometry.vectors}
