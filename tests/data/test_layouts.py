@@ -169,6 +169,7 @@ def test_confiqa(write):
     [example] = load_data(write("a.json", [record]))
     edited = example.counterfactual
     assert (example.answers, edited.answers) == (("Ada", "A. Vok"), ("Bo", "B. Zek"))
+    assert example.meta["alias_answers"] == ["A. Vok"]
     assert texts(example.passages + edited.passages) == [
         ("", "Ada made Zul."),
         ("", "Bo made Zul."),

@@ -27,7 +27,12 @@ def test_every_role_by_its_common_name(write):
         ("", "Ada built it."),
         ("Bo", "Bo sang."),
     ]
-    assert example.meta == {"level": 3, "topics": ["it"], "gold_passages": [example.passages[0].id]}
+    assert example.meta == {
+        "level": 3,
+        "topics": ["it"],
+        "alias_answers": ["Ada"],
+        "gold_passages": [example.passages[0].id],
+    }
     assert "Columns not used: vector." in data.notes
     assert "question from 'query'" in data.notes[1]
 

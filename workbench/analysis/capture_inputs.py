@@ -81,7 +81,8 @@ def _from_model(
         for example in part
     }
     labels = _labels(examples).assign(
-        split=[split_of.get((example.id, example.question), "new") for example in examples]
+        answer=["|".join(example._required_answers) for example in examples],
+        split=[split_of.get((example.id, example.question), "new") for example in examples],
     )
     if intervention in ("graph_swap", "shuffle_token"):
         donors = labels[["id", "answer", "group"]].iloc[subject.donors].reset_index(drop=True)

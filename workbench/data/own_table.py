@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from workbench.data.passages import flagged_gold, passages_in, with_passages
-from workbench.data.records import Example, Graph
+from workbench.data.records import Example, Graph, with_aliases
 from workbench.data.roles import Roles, role_columns
 from workbench.data.rows import Row
 from workbench.errors import preview
@@ -76,14 +76,13 @@ def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
     example = Example(
         id=row.text(column["id"]) if column["id"] else "",
         question=row.text(column["question"]),
-        answers=tuple(
-            dict.fromkeys(_answers(row, column["answers"]) + _answers(row, column["aliases"]))
-        ),
+        answers=_answers(row, column["answers"]),
         graph=Graph.from_triples(row.triples(column["graph"])),
         split=_split(row, column["split"]),
         group=row.optional(column["group"]) or (topics[0] if topics else title),
         meta={**meta, "topics": list(topics)} if topics else meta,
     )
+    example = with_aliases(example, _answers(row, column["aliases"]))
     gold = passages_in(row, column["gold_passages"], title)
     gold += flagged_gold(row, column["passages"], title)
     return with_passages(example, passages_in(row, column["passages"], title), gold)

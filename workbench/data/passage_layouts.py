@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.data.passages import make_passage, passages_in, with_passages
-from workbench.data.records import Counterfactual, Example, Graph, Passage, QuestionAnswer
+from workbench.data.records import (
+    Counterfactual,
+    Example,
+    Graph,
+    Passage,
+    QuestionAnswer,
+    with_aliases,
+)
 from workbench.data.rows import Row, Source
 
 
@@ -66,14 +73,15 @@ def read_complex_web_question(row: Row) -> Example:
     names = [*row.texts("answer"), *(entity.optional("answer") for entity in entities)]
     aliases = [alias for entity in entities for alias in entity.texts("aliases")]
     kind = row.optional("compositionality_type")
-    return Example(
+    example = Example(
         id=row.optional("id"),
         question=row.text("question"),
-        answers=tuple(dict.fromkeys(filter(None, names + aliases))),
+        answers=tuple(filter(None, names)),
         # Questions grown from one WebQSP question share its topic.
         group=row.optional("webqsp_id"),
         meta={"type": kind} if kind else {},
     )
+    return with_aliases(example, filter(None, aliases))
 
 
 def read_confiqa(row: Row) -> Example:
@@ -86,13 +94,13 @@ def read_confiqa(row: Row) -> Example:
     example = Example(
         id=row.optional("id"),
         question=row.text("question"),
-        answers=answers,
+        answers=answers[:1],
         graph=graph,
         counterfactual=Counterfactual((make_passage(row.text("cf_context")),), edited),
         group=graph.nodes[0] if graph.nodes else original.id,
         meta={"hops": len(graph.edges)} if graph.edges else {},
     )
-    return with_passages(example, [], [original])
+    return with_passages(with_aliases(example, answers[1:]), [], [original])
 
 
 def read_prag(row: Row) -> Example:

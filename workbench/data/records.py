@@ -1,7 +1,7 @@
 """Plain, immutable containers for one example."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.fingerprint import fingerprint
 
 Triple = tuple[str, str, str]
+ALIASES = "alias_answers"
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Example:
 
     Examples that share a `group` or a graph never land on different sides of a split.
     `split` is set only where the source fixes it. `meta` holds JSON values, such as the type.
+    A soft-token model must give all `answers`, except those listed in `meta["alias_answers"]`,
+    which are other names for them. With passages, any one of the `answers` is right.
     """
 
     id: str
@@ -104,3 +107,23 @@ class Example:
         # A bare string would otherwise be scored letter by letter.
         answers = (self.answers,) if isinstance(self.answers, str) else tuple(self.answers)
         object.__setattr__(self, "answers", answers)
+
+    @property
+    def _aliases(self) -> tuple[str, ...]:
+        listed = self.meta.get(ALIASES)
+        if not isinstance(listed, list | tuple):
+            return ()
+        return tuple(answer for answer in self.answers[1:] if answer in listed)
+
+    @property
+    def _required_answers(self) -> tuple[str, ...]:
+        aliases = self._aliases
+        return self.answers[:1] + tuple(own for own in self.answers[1:] if own not in aliases)
+
+
+def with_aliases(example: Example, aliases: Iterable[str]) -> Example:
+    """Add other names for the example's answers, marked so that none is taken for a further answer."""
+    answers = tuple(dict.fromkeys((*example.answers, *aliases)))
+    added = [answer for answer in answers[1:] if answer not in example.answers]
+    meta = {**example.meta, ALIASES: added} if added else example.meta
+    return replace(example, answers=answers, meta=meta)

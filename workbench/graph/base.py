@@ -133,7 +133,7 @@ class TokenModel(ABC):
                 question=example.question,
                 evidence=graph_text(example.graph, self._graph_format) if text else "",
                 evidence_limit=self._max_graph_tokens,
-                answer="|".join(example.answers),
+                answer="|".join(example._required_answers),
                 soft_tokens=without_padding(own),
             )
             for example, own in zip(

@@ -77,7 +77,7 @@ def stage_examples(train: Dataset, settings: Settings) -> tuple[Dataset, Dataset
 
 
 def contrast_texts(examples: Sequence[Example], target: str) -> list[str]:
-    answers = ["|".join(example.answers) for example in examples]
+    answers = ["|".join(example._required_answers) for example in examples]
     if target == "answer" or (target == "auto" and len(set(answers)) >= _FEW_ANSWERS):
         return answers
     return [graph_text(example.graph, "triples") for example in examples]

@@ -12,7 +12,7 @@ from workbench import workers
 from workbench.analysis.audit_folder import finished_audit
 from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD, Geometry, staged_geometry
-from workbench.analysis.outcomes import run_conditions, with_scores
+from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import token_gap
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
@@ -25,6 +25,7 @@ from workbench.analysis.tokens.interventions import (
 )
 from workbench.analysis.tokens.plan import BASELINES, EMPTY_QUESTION, Options, Plan, plan_audit
 from workbench.analysis.tokens.result import Audit, load_token_audit, store_audit
+from workbench.analysis.tokens.scoring import with_graph_scores
 from workbench.analysis.tokens.verdict import reach_verdict
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
@@ -123,10 +124,8 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
 def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
     subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
     unasked = outcomes["condition"] == EMPTY_QUESTION
-    predictions = with_scores(
-        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]),
-        examples,
-        GRAPH_SCORES,
+    predictions = with_graph_scores(
+        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]), examples
     )
     own_real = condition_name("real", text=model.text)
     averaged = [*GRAPH_SCORES, "evidence_cut", "output_cut"]
@@ -186,9 +185,9 @@ def _token_gap(plan: Plan) -> dict[str, dict[str, float]]:
 
 
 def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:
-    commonest = Counter(answer for example in train for answer in example.answers).most_common(1)[
-        0
-    ][0]
+    commonest = Counter(
+        answer for example in train for answer in example._required_answers
+    ).most_common(1)[0][0]
     return pd.DataFrame(
         {
             "condition": "majority",

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from probes.paired import paired_difference
 from workbench.analysis.comparison import ALPHA, NLL_FLOOR, compare_conditions, p_text
-from workbench.analysis.outcomes import run_conditions, with_scores
+from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.recording import recorded
-from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.observing import real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
+from workbench.analysis.tokens.scoring import with_graph_scores
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, check_counts, warn
 from workbench.graph.base import TokenModel
@@ -152,7 +152,7 @@ def remove_direction(
     outcomes = run_conditions(model.run, conditions, max_new_tokens=answer_length(subject))
     metric = default_metric(subject.examples)
     references = {name: None if name == "real" else "real" for name in conditions}
-    predictions = with_scores(outcomes, subject.examples, GRAPH_SCORES)
+    predictions = with_graph_scores(outcomes, subject.examples)
     table = compare_conditions(predictions, references, metric, [])
     centred = values - mean
     total = float(centred.square().sum()) or np.nan

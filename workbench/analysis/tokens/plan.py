@@ -105,14 +105,15 @@ class Plan:
 
 
 def default_metric(examples: Iterable[Example]) -> str:
-    return "exact_match" if all(len(example.answers) == 1 for example in examples) else "hit_at_1"
+    single = all(len(example._required_answers) == 1 for example in examples)
+    return "exact_match" if single else "hit_at_1"
 
 
 def answer_length(subject: Subject) -> int:
     """Enough tokens for the longest gold answer, within reason."""
     if subject.model._answers_itself:
         return 0
-    answers = ["|".join(example.answers) for example in subject.examples]
+    answers = ["|".join(example._required_answers) for example in subject.examples]
     longest = max(map(len, subject.model.lm.tokenizer(answers, verbose=False)["input_ids"]))
     return min(max(longest + 4, 12), 64)
 

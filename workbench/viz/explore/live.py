@@ -110,7 +110,7 @@ class LiveScene(Scene):
         # A model that reads a changed graph should turn to one of its nodes.
         in_graph = [own for own in rivals if own in nodes][:_FROM_GRAPH]
         named = [
-            ("|".join(self.subject.examples[trial.place].answers), "gold"),
+            ("|".join(self.subject.examples[trial.place]._required_answers), "gold"),
             *((own, "in the graph" if own in nodes else "") for own in rivals[:_RIVALS]),
             *((own, "in the graph") for own in in_graph),
             *((own, "") for own in extra),
@@ -124,7 +124,7 @@ class LiveScene(Scene):
     def _rivals(self, place: int) -> list[str]:
         """The other training answers, those to the most similar questions first."""
         example = self.subject.examples[place]
-        asked, gold = set(words(example.question)), "|".join(example.answers)
+        asked, gold = set(words(example.question)), "|".join(example._required_answers)
         ranked = sorted(
             self._training, key=lambda own: -len(asked & own[0]) / max(len(asked | own[0]), 1)
         )
@@ -133,7 +133,7 @@ class LiveScene(Scene):
     @cached_property
     def _training(self) -> list[tuple[set[str], str]]:
         train = self.subject.model.splits.train
-        return [(set(words(own.question)), "|".join(own.answers)) for own in train]
+        return [(set(words(own.question)), "|".join(own._required_answers)) for own in train]
 
     def _outcome(self, trial: Trial, candidates: tuple[str, ...]) -> dict[str, Any]:
         subject, model = self.subject, self.subject.model
