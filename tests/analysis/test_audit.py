@@ -21,15 +21,15 @@ def test_every_condition_is_there_with_its_own_reference(audit):
         *INTERVENTIONS,
         *(f"notext_{name}" for name in INTERVENTIONS),
     ]
-    assert list(audit.baselines.index) == ["majority", "no_token", "constant"]
+    assert list(audit.baselines.index) == ["majority", "best_fixed_answer", "no_token", "constant"]
     references = audit.conditions.reference
     assert references[["graph_swap", "notext_real", "notext_graph_swap"]].tolist() == [
         "real",
         "real",
         "notext_real",
     ]
-    assert len(audit.to_frame()) == 25
-    assert len(audit.predictions) == 25 * 16
+    assert len(audit.to_frame()) == 26
+    assert len(audit.predictions) == 26 * 16
 
 
 def test_predictions_are_those_of_rows_run_one_by_one(audit, model):
@@ -55,7 +55,24 @@ def test_the_majority_answer_comes_from_training_and_brings_a_warning(audit, mod
         audit.baselines.score["majority"]
         == sum(example.answers == commonest for example in model.splits.test) / 16
     )
-    assert any("not shown to beat the majority" in message for message in audit.warnings)
+    assert any("not shown to beat the best fixed" in message for message in audit.warnings)
+
+
+def test_a_blind_model_that_beats_the_training_majority_is_warned_of(toy, text_encoder):
+    def answered(examples, answers):
+        return [replace(own, answers=answer) for own, answer in zip(examples, answers, strict=True)]
+
+    blind = wb.wrap(
+        lambda examples: [[1.0, len(example.graph.edges)] for example in examples],
+        answer=lambda rows: ["blue"] * len(rows),
+        train=answered(toy[:21], ["red"] * 11 + ["blue"] * 10),
+        test=answered(toy[24:], ["red"] * 4 + ["green"] * 14 + ["blue", "Blue."] * 11),
+        text_encoder=text_encoder,
+    )
+    result = wb.audit(blind, interventions=[])
+    assert result.baselines.score[:2].tolist() == pytest.approx([0.1, 0.55])
+    assert result.baselines.p_value["majority"] < 0.05
+    assert "(0.550) is not shown to beat the best fixed answer (0.550" in result.warnings[0]
 
 
 def predictions(**scores):

@@ -61,7 +61,7 @@ def test_audit_writes_its_folder_repeats_itself_and_overwrites_nothing(
     summary = json.loads((out / "summary.json").read_text(), parse_constant=pytest.fail)
     assert {"label", "collapsed", "encodes", "used"} <= set(summary["verdict"])
     assert {"score", "delta", "p_value"} <= set(summary["conditions"]["graph_swap"])
-    assert set(summary["baselines"]) == {"majority", "no_token", "constant"}
+    assert set(summary["baselines"]) == {"majority", "best_fixed_answer", "no_token", "constant"}
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     assert out / "report.html" in before
     assert run(*command)[:2] == (0, printed)

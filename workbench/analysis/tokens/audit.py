@@ -16,6 +16,7 @@ from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import token_gap
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
+from workbench.analysis.tokens.fixed_answers import BEST_FIXED, MAJORITY, fixed_outcomes
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import (
     TRAINING_TOKEN,
@@ -124,13 +125,12 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
 def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
     subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
     unasked = outcomes["condition"] == EMPTY_QUESTION
-    predictions = with_graph_scores(
-        pd.concat([outcomes[~unasked], _majority(model.splits.train, examples)]), examples
-    )
+    fixed = fixed_outcomes(model.splits.train, examples, plan.metric)
+    predictions = with_graph_scores(pd.concat([outcomes[~unasked], fixed]), examples)
     own_real = condition_name("real", text=model.text)
     averaged = [*GRAPH_SCORES, "evidence_cut", "output_cut"]
     conditions = compare_conditions(predictions, plan.references, plan.metric, averaged)
-    present = {name: own_real for name in BASELINES if name == "majority" or name in plan.rows}
+    present = {name: own_real for name in BASELINES if name in (MAJORITY, BEST_FIXED, *plan.rows)}
     baselines = compare_conditions(predictions, present, plan.metric, averaged)
     decoding = decode_crossed(subject, plan.options.min_effect)
     swap = condition_name("graph_swap", text=model.text)
@@ -150,7 +150,7 @@ def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
                 subject,
                 conditions.loc[own_real],
                 conditions.loc[swap],
-                baselines.loc["majority"],
+                baselines.loc[BEST_FIXED],
                 verdict.used,
             )
         ),
@@ -184,21 +184,6 @@ def _token_gap(plan: Plan) -> dict[str, dict[str, float]]:
     return {"token_gap": token_gap(pooled(plan.subject.tokens), trained)}
 
 
-def _majority(train: Dataset, examples: Dataset) -> pd.DataFrame:
-    commonest = Counter(
-        answer for example in train for answer in example._required_answers
-    ).most_common(1)[0][0]
-    return pd.DataFrame(
-        {
-            "condition": "majority",
-            "id": examples.ids,
-            "output": commonest,
-            "evidence_cut": False,
-            "output_cut": False,
-        }
-    )
-
-
 def _answer_frequencies(train: Dataset, unasked_outputs: Iterable[str]) -> pd.DataFrame:
     """How often each answer comes first in training, and when the model gets no question."""
     trained = Counter(" ".join(words(example.answers[0])) for example in train)
@@ -214,13 +199,13 @@ def _answer_frequencies(train: Dataset, unasked_outputs: Iterable[str]) -> pd.Da
 
 
 def _cautions(
-    subject: Subject, real: pd.Series, swap: pd.Series, majority: pd.Series, used: bool
+    subject: Subject, real: pd.Series, swap: pd.Series, fixed: pd.Series, used: bool
 ) -> Iterable[str]:
     examples, history = subject.examples, subject.model.history
-    if not (majority["delta"] < 0 and majority["p_value"] < ALPHA):
+    if not (fixed["delta"] < 0 and fixed["p_value"] < ALPHA):
         yield (
-            f"The model ({real['score']:.3f}) is not shown to beat the majority answer "
-            f"({majority['score']:.3f}, {p_text(majority['p_value'])}), so its interventions show little."
+            f"The model ({real['score']:.3f}) is not shown to beat the best fixed answer "
+            f"({fixed['score']:.3f}, {p_text(fixed['p_value'])}), so its interventions show little."
         )
     if not history.empty and history["kept"].iloc[0]:
         yield "Training never lowered the validation loss, so this is the untrained token."

@@ -8,6 +8,7 @@ from workbench.analysis.geometry import COLLAPSE_THRESHOLD
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import is_age
 from workbench.analysis.tokens.decoding import MIN_EFFECT
+from workbench.analysis.tokens.fixed_answers import BEST_FIXED, MAJORITY
 from workbench.analysis.tokens.interventions import (
     INTERVENTIONS,
     TRAINING_TOKEN,
@@ -25,7 +26,7 @@ from workbench.lm.rows import Row
 
 QUICK = ("real", "graph_swap", "shuffle_token", "mean_token", "zero_token")
 EMPTY_QUESTION = "empty_question"
-BASELINES = ("majority", "no_token", "constant")
+BASELINES = (MAJORITY, BEST_FIXED, "no_token", "constant")
 
 
 @dataclass(frozen=True, kw_only=True)
