@@ -36,6 +36,12 @@ class Rows:
             )
         return table[name]
 
+    def default_groups(self, label: str | None) -> Any:
+        """The sites' own groups, if any. Those of a cache can depend on the label column."""
+        if hasattr(self.sites, "_groups_for"):
+            return self.sites._groups_for(label)
+        return getattr(self.sites, "groups", None)
+
     def align(self, values: Any, what: str) -> np.ndarray:
         """`values` in the order of the sites' rows: by id if both carry ids, else by position."""
         if isinstance(values, Mapping):

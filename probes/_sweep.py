@@ -49,7 +49,8 @@ def sweep(
             If it has `.ids`, pandas objects and dicts among the other arguments are joined on them.
         labels: Classes, a 0/1 matrix, scalars or vectors; or a column name in `sites.labels`.
         groups: A key per example. Examples that share one stay together in folds, permutations
-            and the bootstrap. Defaults to `sites.groups`, if there is one.
+            and the bootstrap. Defaults to `sites.groups`, if there is one. A cache captured under
+            a swap chooses by the label's name, and needs them given for any other labels.
         baseline: [n, k] features. The sweep then asks what each site adds to them.
         probe: "ridge", "logistic", "mass-mean" or "mlp".
         metric: "accuracy", "balanced_accuracy", "auroc", "r2", "retrieval" or "auto".
@@ -77,7 +78,7 @@ def sweep(
     task = make_task(rows.align(labels, "labels"), metric)
     if mdl and not isinstance(task, Accuracy):
         raise ValueError(f"mdl=True needs class labels, not {task.metric} targets. Leave it out.")
-    groups = getattr(rows.sites, "groups", None) if groups is None else groups
+    groups = rows.default_groups(named) if groups is None else groups
     groups = np.arange(len(task.labels)) if groups is None else rows.codes(groups, "groups")
     if baseline is not None:
         baseline = rows.align(baseline, "baseline")

@@ -279,3 +279,45 @@ def test_a_sweep_over_a_cache_four_times_the_memory_cap(tmp_path, monkeypatch):
     assert sum(shard.stat().st_size for shard in tmp_path.glob("cache/shards/*")) > 4 * CAP
     subprocess.run([sys.executable, "-c", SWEEP_UNDER_A_CAP, tmp_path / "cache"], check=True)
     shutil.rmtree(tmp_path / "cache")
+
+
+def test_a_swapped_cache_is_grouped_by_whose_label_is_probed(lm, toy, text_encoder):
+    rng = np.random.default_rng(0)
+    vectors = {own.graph: rng.normal(size=WIDTH) for own in toy[:40]}
+    data = [
+        replace(own, id=f"{own.id}-{number}", question=f"{own.id} {number}")
+        for own in toy[:40]
+        for number in range(5)
+    ]
+    wrapped = wb.wrap(
+        lambda examples: [vectors[own.graph] for own in examples],
+        train=toy[40:],
+        test=data,
+        lm=lm,
+        text_encoder=text_encoder,
+    )
+    cache = wb.capture(wrapped, data, "soft_token", intervention="graph_swap")
+    labels, options = cache.labels, {"permutations": 39, "control": False}
+    assert probes.sweep(cache, "donor_answer", groups=labels.group, **options).p_value < 0.05
+    for label, groups in (("donor_answer", labels.donor_group), ("answer", labels.group)):
+        sweep = probes.sweep(cache, label, **options)
+        assert sweep.p_value > 0.05
+        assert (sweep.predictions.fold.groupby(groups).nunique() == 1).all()
+    labels["mine"] = labels.donor_answer
+    for unknown in ("mine", labels.donor_answer, labels.answer.to_numpy()):
+        with pytest.raises(wb.WorkbenchError, match="whose labels"):
+            probes.sweep(cache, unknown)
+    with pytest.raises(wb.WorkbenchError, match="whose labels"):
+        _ = cache.groups
+
+
+def test_stages_are_those_that_led_to_the_token(model, toy):
+    sites = ["node_features", "encoder_output", "projector_hidden", "soft_token"]
+    real = wb.capture(model, toy, sites)
+    shuffled = wb.capture(model, toy, sites, intervention="shuffle_token")
+    donors = real.labels.index.get_indexer(shuffled.labels.donor_id)
+    assert all(np.array_equal(shuffled[site], real[site][donors]) for site in sites)
+    for replacing in ("mean_token", "zero_token", "scale_2", "residual", lambda rows: rows):
+        with pytest.raises(wb.WorkbenchError, match="encoder_output did not lead to it"):
+            wb.capture(model, toy, "encoder_output", intervention=replacing)
+    assert list(wb.capture(model, toy, "[nsep]*", intervention="zero_token")) == ["soft_token"]

@@ -19,6 +19,7 @@ from workbench.display import format_bytes
 from workbench.errors import WorkbenchError, preview
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
+from workbench.graph.base import stored_key
 from workbench.lm.batching import plan_batches
 from workbench.lm.hooks import match_sites
 from workbench.lm.identity import model_provenance
@@ -84,6 +85,12 @@ class _Job:
         at: str | Sequence[str],
         each_token: bool,
     ) -> "_Job":
+        sites = [sites] if isinstance(sites, str) else list(sites)
+        if bypassed := [site for site in sites if site in inputs.bypassed]:
+            raise WorkbenchError(
+                f"This intervention replaces the finished token, so {preview(bypassed)} did not "
+                "lead to it. Capture that separately, with intervention='real'."
+            )
         soft = all(row.slots for row in inputs.rows)
         early = [*inputs.stages, "soft_token"] if soft else []
         chosen = match_sites(sites, early + readable_sites(inputs.lm, attention=soft))
@@ -126,19 +133,27 @@ class _Job:
         }
 
     def identity(self) -> dict[str, Any]:
+        by_value = self.inputs.recipe is None
+        origin = self.inputs.recipe or {
+            "model": model_provenance(self.inputs.lm),
+            "stages": tensor_fingerprint(self.inputs.stages),
+        }
         return {
             "sites": [*self.early_sites, *self.block_sites],
             "at": self.parts,
             "each_token": self.each_token,
             "keys": fingerprint(list(self.widths)),
-            "model": model_provenance(self.inputs.lm),
+            "swapped": self.inputs.swapped,
+            **origin,
             # The main process's, as a row's edits have other keys in each.
             "inputs": workers.on_main(
                 lambda: fingerprint(
-                    [[item.row._key(), item.prompt, item.answer] for item in self.items]
+                    [
+                        [stored_key(item.row, by_value=by_value), item.prompt, item.answer]
+                        for item in self.items
+                    ]
                 )
             ),
-            "stages": tensor_fingerprint(self.inputs.stages),
             "labels": fingerprint(self.inputs.labels.to_json()),
         }
 

@@ -8,7 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from workbench.analysis.inputs import as_rows
-from workbench.analysis.tokens.interventions import RowChange, Subject
+from workbench.analysis.tokens.interventions import GRAPH_CHANGES, RowChange, Subject
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
@@ -16,6 +16,7 @@ from workbench.graph.base import TokenModel
 from workbench.graph.verbalize import graph_text
 from workbench.lm.model import LanguageModel
 from workbench.lm.rows import Row
+from workbench.store.cache import DONOR_LABELS
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class CaptureInputs:
     labels: pd.DataFrame
     # The stages before the soft token, [example, width] each.
     stages: dict[str, Tensor] = field(default_factory=dict)
+    # Stages that the model has, but that did not lead to these rows' tokens.
+    bypassed: tuple[str, ...] = ()
+    # Whether each row's token is another example's.
+    swapped: bool = False
+    # All that determines the tokens and stages; None if a user's code or tensors have a part in them.
+    recipe: dict[str, Any] | None = None
 
 
 def capture_inputs(
@@ -75,6 +82,11 @@ def _from_model(
     rows = subject.rows(intervention, text=model.text if text is None else text)
     stages = model.stages(subject.encoded_under(intervention))
     del stages["soft_token"]
+    bypassed: tuple[str, ...] = ()
+    if intervention == "shuffle_token":
+        stages = {name: values[subject.donors] for name, values in stages.items()}
+    elif intervention not in ("real", *GRAPH_CHANGES):
+        stages, bypassed = {}, tuple(stages)
     split_of = {
         (example.id, example.question): name
         for name, part in model.splits._asdict().items()
@@ -84,10 +96,18 @@ def _from_model(
         answer=["|".join(example._required_answers) for example in examples],
         split=[split_of.get((example.id, example.question), "new") for example in examples],
     )
-    if intervention in ("graph_swap", "shuffle_token"):
-        donors = labels[["id", "answer", "group"]].iloc[subject.donors].reset_index(drop=True)
-        labels = labels.join(donors.add_prefix("donor_"))
-    return CaptureInputs(model.lm, rows, labels, stages)
+    if swapped := intervention in ("graph_swap", "shuffle_token"):
+        donors = labels.iloc[subject.donors].reset_index(drop=True).add_prefix("donor_")
+        labels = labels.join(donors[list(DONOR_LABELS)])
+    recipe = None
+    if isinstance(intervention, str) and not model._runs_user_code:
+        recipe = {
+            **model._provenance(),
+            "examples": examples._fingerprint,
+            "intervention": intervention,
+            "seed": seed,
+        }
+    return CaptureInputs(model.lm, rows, labels, stages, bypassed, swapped, recipe)
 
 
 def _text_row(example: Example, text: bool) -> Row:

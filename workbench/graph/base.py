@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -43,6 +44,15 @@ def pooled(tokens: Iterable[Tensor]) -> Float[Tensor, "example width"]:
     return torch.stack([own.mean(dim=0) for own in tokens])
 
 
+def stored_key(row: Row, *, by_value: bool) -> str:
+    """A row's part in the identity of stored work.
+
+    Computed tokens are rounded differently by another batch, machine or library. So their values
+    are left out wherever the identity can name all that produced them.
+    """
+    return (row if by_value else replace(row, soft_tokens=None, soft_prompt=None))._key()
+
+
 class TokenModel(ABC):
     """`splits` holds the examples that it was trained, validated and left to be tested on."""
 
@@ -76,6 +86,11 @@ class TokenModel(ABC):
                 "This looks inside the language model, so pass lm= when wrapping your model."
             )
         return self._known_lm
+
+    @property
+    def _runs_user_code(self) -> bool:
+        """If so, `_provenance` does not determine the tokens, and stored work must hash their values."""
+        return True
 
     @abstractmethod
     def _compute(self, examples: Sequence[Example]) -> Stages:

@@ -66,8 +66,15 @@ class GraphModel(TokenModel):
         if self._lora_layout is not None:
             self.network.lora = torch.nn.Parameter(self._lora_layout.initial(settings.seed))
         self.network.to(lm.device).eval()
+        self._has_own_modules = bool(own)
         self._reads = self.network.reads
         self._ordered_slots = self.network.ordered_slots
+
+    @property
+    def _runs_user_code(self) -> bool:
+        return self._has_own_modules or any(
+            module._forward_hooks or module._forward_pre_hooks for module in self.network.modules()
+        )
 
     def _prepare(self, examples: Sequence[Example]) -> None:
         self._text_encoder(texts_of(examples))
@@ -116,6 +123,13 @@ class GraphModel(TokenModel):
 
     def _provenance(self) -> dict[str, Any]:
         return {**self._recipe(), "network": tensor_fingerprint(self.network.state_dict())}
+
+    def _network_provenance(self) -> dict[str, Any]:
+        """Enough for a baseline, whose language model and data are those of the audited model."""
+        return {
+            "settings": self._details(),
+            "network": tensor_fingerprint(self.network.state_dict()),
+        }
 
     def _described(self) -> dict[str, Any]:
         return {**super()._described(), "network": tensor_fingerprint(self.network.state_dict())}

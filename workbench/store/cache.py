@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from workbench.display import card_html, format_bytes
-from workbench.errors import UnknownKeyError, unknown_name
+from workbench.errors import UnknownKeyError, WorkbenchError, unknown_name
 from workbench.files import PathLike
 from workbench.store.contents import DamagedFileError, interpreting, open_arrays, read_table
 from workbench.store.manifest import read_manifest
@@ -18,6 +18,8 @@ from workbench.store.manifest import read_manifest
 LABELS = "labels.parquet"
 # In each shard: which rows of the cache it holds. Shards go by length, not by order.
 ROWS = "__rows__"
+# Under a swap, these describe the example that a row's token or graph came from.
+DONOR_LABELS = ("donor_id", "donor_answer", "donor_group")
 
 
 def shard_path(folder: Path, first_row: int) -> Path:
@@ -43,6 +45,7 @@ class Cache(Mapping[str, np.ndarray]):
 
     A row is an example, or one of its tokens if captured with `each_token`. `labels` describes
     the rows and is indexed by `ids`; rows that share one of `groups` belong in the same fold.
+    Under a swap that depends on the label, so there are only the columns "group" and "donor_group".
     """
 
     def __init__(self, path: Path, *, keep_alive: Any = None) -> None:
@@ -55,6 +58,7 @@ class Cache(Mapping[str, np.ndarray]):
             "libraries": manifest["libraries"],
         }
         self.labels: pd.DataFrame = read_table(path / LABELS, ["id", "group"]).set_index("id")
+        self._captured_labels = tuple(self.labels.columns)
         self._shards = whole_shards(path, self.widths)
         stored = np.sort(np.concatenate([np.zeros(0, dtype=int), *self._shards.values()]))
         if not np.array_equal(stored, np.arange(len(self.labels))):
@@ -75,7 +79,22 @@ class Cache(Mapping[str, np.ndarray]):
 
     @property
     def groups(self) -> np.ndarray:
-        return np.asarray(self.labels["group"])
+        return self._groups_for(None)
+
+    def _groups_for(self, label: str | None) -> np.ndarray:
+        """The groups for probing that column of `labels`, or for labels of unknown origin.
+
+        A swap links nearly all groups through their donors, so no split keeps both kinds whole.
+        """
+        if not self.setup.get("swapped"):
+            return np.asarray(self.labels["group"])
+        if label not in self._captured_labels:
+            raise WorkbenchError(
+                "Each row of this cache mixes two examples, so its groups depend on whose labels you "
+                "probe. Pass groups=cache.labels['donor_group'] for labels of the swapped-in graph "
+                "or token, and groups=cache.labels['group'] for those of the row's own example."
+            )
+        return np.asarray(self.labels["donor_group" if label in DONOR_LABELS else "group"])
 
     def __getitem__(self, site: str) -> Float[np.ndarray, "row width"]:
         if site not in self.widths:

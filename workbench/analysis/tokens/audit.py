@@ -34,7 +34,7 @@ from workbench.data.splits import links
 from workbench.errors import preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
-from workbench.graph.base import TokenModel, pooled
+from workbench.graph.base import TokenModel, pooled, stored_key
 from workbench.graph.model import GraphModel
 from workbench.lm.identity import model_details
 from workbench.store.folders import OpenFolder, writing
@@ -101,11 +101,18 @@ def audit_into(folder: OpenFolder, plan: Plan) -> Audit:
 
 def _identity(plan: Plan) -> dict[str, Any]:
     def rows() -> str:
-        return fingerprint({name: [row._key() for row in own] for name, own in plan.rows.items()})
+        by_value = {name: plan.runs_user_code(name) for name in plan.rows}
+        return fingerprint(
+            {
+                name: [stored_key(row, by_value=by_value[name]) for row in own]
+                for name, own in plan.rows.items()
+            }
+        )
 
     return {
         "options": plan.options.to_dict(),
         "run": plan.subject.model._provenance(),
+        "constant": plan.constant and plan.constant._network_provenance(),
         "examples": plan.subject.examples._fingerprint,
         # The others' can differ by rounding, and are compared when they are run.
         "rows": workers.on_main(rows),

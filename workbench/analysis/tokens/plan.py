@@ -91,6 +91,7 @@ class Plan:
     options: Options
     rows: dict[str, list[Row]]
     references: dict[str, str | None]
+    constant: GraphModel | None
 
     @property
     def metric(self) -> str:
@@ -98,6 +99,15 @@ class Plan:
             default_metric(self.subject.examples)
             if self.options.metric == "auto"
             else self.options.metric
+        )
+
+    def runs_user_code(self, condition: str) -> bool:
+        """Whether a user's model, module or intervention has a part in the condition's rows."""
+        if condition == "constant" and self.constant is not None:
+            return self.constant._runs_user_code
+        return self.subject.model._runs_user_code or any(
+            callable(change) and condition in (name, condition_name(name, text=False))
+            for name, change in self.options.named_interventions().items()
         )
 
     @property
@@ -146,7 +156,7 @@ def plan_audit(subject: Subject, options: Options, constant: GraphModel | None) 
     rows[EMPTY_QUESTION] = [
         replace(row, question="", evidence="", answer=None) for row in rows[own_real]
     ]
-    return Plan(subject, options, rows, references)
+    return Plan(subject, options, rows, references, constant)
 
 
 def _check_comparable(model: TokenModel, constant: GraphModel) -> None:
