@@ -156,6 +156,7 @@ def _read(folder: Path) -> Audit:
     )
     names = {item.name for item in fields(Geometry)}
     measures = {name: value for name, value in notes["geometry"].items() if name in names}
+    measures["count"] = len(arrays["tokens"])
     verdict: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in notes["verdict"].items()
@@ -164,7 +165,7 @@ def _read(folder: Path) -> Audit:
         verdict=Verdict(**verdict),
         examples=Dataset(examples, name=setup["data"], notes=setup["data_notes"]),
         geometry=Geometry(
-            **measures | {"count": len(arrays["tokens"])},
+            **measures,
             stages=stages,
             vectors=arrays["tokens"],
             stage_vectors={stage: arrays[stage] for stage in stages.index if stage in arrays},
