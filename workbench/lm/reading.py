@@ -72,6 +72,7 @@ def read_batches(
     With `mean`, a part's positions are averaged, leaving one.
     """
     for indices in plan_batches(items, pass_budget(lm)):
+        # `read_all` keeps the batch whole, unless memory runs out.
         yield indices, read_all(lm, [items[index] for index in indices], sites, parts, mean=mean)
 
 
