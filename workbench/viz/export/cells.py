@@ -11,11 +11,12 @@ from matplotlib.transforms import Bbox
 from workbench.viz.export import frame
 from workbench.viz.export.colors import ColorScale
 from workbench.viz.export.legends import PanelLegend
-from workbench.viz.export.marks import Marks
+from workbench.viz.export.marks import draw_traces
 from workbench.viz.export.notes import draw_annotation, draw_shape
 from workbench.viz.export.panels import Panel
 from workbench.viz.export.scales import Scale
 from workbench.viz.export.supported import Json
+from workbench.viz.export.surface import Surface
 from workbench.viz.export.ticks import set_ticks
 from workbench.viz.export.typesetting import Label, Typesetter
 
@@ -42,13 +43,13 @@ class Cell:
         self.panel, self._page, self._setter = panel, page, setter
         self.axes = axes = page.add_axes((0, 0, 1, 1))
         frame.set_scales(axes, panel)
-        marks = Marks(axes, panel, setter)
-        marks.draw()
+        surface = Surface(axes, panel, setter)
+        keys = draw_traces(surface)
         for shape in panel.shapes:
             key = draw_shape(axes, panel, shape)
             if shape.get("showlegend") and panel.layout.get("showlegend", True):
-                legend = marks.keys[0][0].get("legend", "legend") if marks.keys else "legend"
-                marks.keys.append(({**shape, "legend": legend}, key))
+                legend = keys[0][0].get("legend", "legend") if keys else "legend"
+                keys.append(({**shape, "legend": legend}, key))
         for annotation in panel.annotations:
             draw_annotation(axes, panel, annotation, setter)
         frame.set_ranges(axes, panel)
@@ -59,10 +60,10 @@ class Cell:
         self._widest_name = _WIDEST_NAME * min(page.get_figwidth() / 3, 1.4)
         self._y = panel.y
         self.shape = frame.fixed_shape(axes, panel)
-        self._legend = PanelLegend(panel, marks.keys, setter)
+        self._legend = PanelLegend(panel, keys, setter)
         self._bars = [
             (self._color_bar(scale), scale.bar)
-            for scale in marks.color_scales.values()
+            for scale in surface.color_scales.values()
             if scale.bar is not None
         ]
         self._heading = setter.large(panel.title, f"({letter})" if letter else "")

@@ -1,0 +1,36 @@
+"""Draw a heatmap, cell by cell, so that it stays a vector drawing."""
+
+import numpy as np
+
+from workbench.viz.export.supported import Json, UndrawableError
+from workbench.viz.export.surface import Surface
+
+
+def draw_heatmap(surface: Surface, trace: Json, x: np.ndarray, y: np.ndarray, layer: float) -> None:
+    mappable, values = surface.color_scale(trace).mappable, trace["z"]
+    if surface.panel.x.is_log or surface.panel.y.is_log:
+        raise UndrawableError("a heatmap on a log axis")
+    opacity = trace.get("opacity", 1)
+    surface.axes.pcolormesh(
+        _edges(x, values.shape[1]),
+        _edges(y, values.shape[0]),
+        np.ma.masked_invalid(values),
+        cmap=mappable.cmap,
+        clim=mappable.get_clim(),
+        alpha=None if opacity == 1 else opacity,
+        # Without an outline, PDF viewers show hairlines between the cells.
+        edgecolors="face",
+        linewidth=min(0.4, 20 / max(values.shape)) if opacity == 1 else 0,
+        zorder=layer,
+    )
+
+
+def _edges(places: np.ndarray, cells: int) -> np.ndarray:
+    steps = np.diff(places)
+    if not np.isfinite(places).all() or not ((steps > 0).all() or (steps < 0).all()):
+        raise UndrawableError("a heatmap whose rows or columns repeat or are out of order")
+    if len(places) > cells:
+        return places
+    if cells == 1:
+        return places[0] + np.array([-0.5, 0.5])
+    return np.r_[places[0] - steps[0] / 2, places[:-1] + steps / 2, places[-1] + steps[-1] / 2]
