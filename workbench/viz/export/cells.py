@@ -102,7 +102,8 @@ class Cell:
                 or (trace["type"] == "bar" and "text" in trace)
             ):
                 lines = max(lines, 2)
-            return max(len(names) * size * (0.45 + lines), 65)
+            ticks = self.panel.y.tick_places() if self.panel.y.tick_mode == "array" else names
+            return max(len(ticks) * size * (0.45 + lines), 65)
         return min(max(0.6 * width, _LOWEST_AXES), _HIGHEST_AXES)
 
     def box(self, artist: Artist) -> Bbox:

@@ -6,6 +6,7 @@ from workbench.errors import warn
 from workbench.viz.export.colors import INK, rgba
 from workbench.viz.export.markup import plain_text
 from workbench.viz.export.panels import Panel
+from workbench.viz.export.scales import is_number
 from workbench.viz.export.supported import DASHES, UndrawableError
 from workbench.viz.export.venues import PIXEL
 
@@ -41,12 +42,18 @@ def set_ranges(axes: Axes, panel: Panel) -> None:
         if scale.categories:
             low, high = min(low, -0.5), max(high, len(scale.categories) - 0.5)
         ends, automatic = [low, high], scale.axis.get("autorange", False)
-        if automatic == "reversed":
+        given = scale.axis.get("range", ())
+        if not all(end is None or is_number(end) for end in given):
+            # Plotly ignores a range that is given by the names of categories.
+            given = ()
+        # An automatic range keeps the direction of the one that it replaces.
+        descends = len(given) == 2 and None not in given and float(given[0]) > float(given[1])
+        if automatic == "reversed" or descends:
             ends.reverse()
-        for index, end in enumerate(() if automatic else scale.axis.get("range", ())):
+        for index, end in enumerate(() if automatic else given):
             if end is None:
                 continue
-            place = scale.place(end)
+            place = float(end)
             if scale.is_log and abs(place) > 300:
                 raise UndrawableError(f"a log axis up to 10 to the power {place:g}")
             ends[index] = 10**place if scale.is_log else place

@@ -10,6 +10,12 @@ def draw_heatmap(surface: Surface, trace: Json, x: np.ndarray, y: np.ndarray, la
     mappable, values = surface.color_scale(trace).mappable, trace["z"]
     if surface.panel.x.is_log or surface.panel.y.is_log:
         raise UndrawableError("a heatmap on a log axis")
+    for scale, places, cells in zip(
+        (surface.panel.y, surface.panel.x), (y, x), values.shape, strict=True
+    ):
+        # Its cells would spread over the categories that it has no values for.
+        if scale.categories and (len(places) != cells or np.ptp(places) >= cells):
+            raise UndrawableError("a heatmap that skips some of its axis's categories")
     opacity = trace.get("opacity", 1)
     surface.axes.pcolormesh(
         _edges(x, values.shape[1]),

@@ -1,6 +1,7 @@
 """Where the values on one axis lie: as numbers, or as the places of categories."""
 
 import datetime
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -23,37 +24,59 @@ class Scale:
     def is_log(self) -> bool:
         return self.axis.get("type") == "log"
 
+    @property
+    def tick_mode(self) -> str:
+        implied = (
+            "array" if "tickvals" in self.axis else "linear" if "dtick" in self.axis else "auto"
+        )
+        mode = self.axis.get("tickmode", implied)
+        return "auto" if mode == "array" and "tickvals" not in self.axis else mode
+
     def places(self, values: Any) -> np.ndarray:
         if self.categories is None:
             return numbers(values)
-        return np.array([self.categories.get(_category(value), np.nan) for value in values])
+        # A gap does not belong to a category that is called "None" or "nan".
+        names = (None if pd.isna(value) else _category(value) for value in values)
+        return np.array([np.nan if name is None else self.categories[name] for name in names])
 
     def place(self, value: Any) -> float:
-        """The place of a shape, a note or a tick, which may also lie between categories."""
-        if isinstance(value, str) and self.categories and value in self.categories:
+        """The place of a shape or a note. Plotly takes a number, even in quotes, as that place."""
+        if is_number(value):
+            return float(value)
+        if self.categories and value in self.categories:
             return self.categories[value]
-        if not _is_number(value):
-            raise UndrawableError(f"something at {value!r}, which is not on its axis")
-        return float(value)
+        raise UndrawableError(f"something at {value!r}, which is not on its axis")
+
+    def tick_places(self) -> list[float]:
+        """The places of `tickvals`. Here a number is first of all the category of that name."""
+        named = self.categories or {}
+        return [
+            named[name] if (name := _category(value)) in named else self.place(value)
+            for value in self.axis.get("tickvals", [])
+        ]
+
+    def tick_texts(self) -> dict[float, str]:
+        texts = self.axis.get("ticktext", []) if self.tick_mode == "array" else []
+        return (
+            dict(zip(self.tick_places(), map(_category, texts), strict=False)) if len(texts) else {}
+        )
 
     def labels(self) -> dict[float, str]:
         """The names that stand in for numbers, by place, in Plotly's markup."""
-        if self.axis.get("tickmode", "array") == "array" and "ticktext" in self.axis:
-            pairs = zip(self.axis.get("tickvals", []), self.axis["ticktext"], strict=False)
-            return {self.place(value): str(text) for value, text in pairs}
-        return {place: name for name, place in (self.categories or {}).items()}
+        names: dict[float, str] = {place: name for name, place in (self.categories or {}).items()}
+        return names | self.tick_texts()
 
 
 def _category(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
+    """The words "inf" and "nan" are text."""
     try:
-        float(value)
+        return math.isfinite(float(value)) or not isinstance(value, str)
     except (TypeError, ValueError):
         return False
-    return True
 
 
 def _is_date(value: Any) -> bool:
@@ -71,7 +94,7 @@ def read_scale(name: str, axis: Json, columns: list[Any], *, strict: bool) -> Sc
     if kind != "category" and any(map(_is_date, values)):
         raise UndrawableError(f"dates on {name}")
     texts = [value for value in values if isinstance(value, str | bool | np.bool_)]
-    words = [text for text in texts if not isinstance(text, str) or not _is_number(text)]
+    words = [text for text in texts if not isinstance(text, str) or not is_number(text)]
     if kind == "-":
         kind = "category" if words or (strict and texts) else "linear"
         if kind == "category" and len(texts) < len(values):
@@ -83,6 +106,6 @@ def read_scale(name: str, axis: Json, columns: list[Any], *, strict: bool) -> Sc
     order = axis.get("categoryorder", "array")
     first = axis.get("categoryarray", []) if order == "array" else []
     if order.startswith("category"):
-        values.sort(key=str if texts else float, reverse=order.endswith("descending"))
+        values.sort(key=_category, reverse=order.endswith("descending"))
     names = dict.fromkeys(map(_category, [*first, *values]))
     return Scale(axis, {name: place for place, name in enumerate(names)})

@@ -10,7 +10,7 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from workbench.viz.export.colors import INK, rgba
 from workbench.viz.export.scales import Scale
-from workbench.viz.export.supported import Json, UndrawableError
+from workbench.viz.export.supported import UndrawableError
 from workbench.viz.export.typesetting import Label, Typesetter
 
 _MOST_TICKS = 1000
@@ -38,17 +38,13 @@ def _automatic(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
     return np.asarray(MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(low, high))
 
 
-def _mode(axis: Json) -> str:
-    return axis.get(
-        "tickmode", "array" if "tickvals" in axis else "linear" if "dtick" in axis else "auto"
-    )
-
-
 def _places(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
-    if _mode(scale.axis) == "array":
-        places = np.array([scale.place(value) for value in scale.axis.get("tickvals", [])])
-    elif _mode(scale.axis) == "linear":
+    if scale.tick_mode == "array":
+        places = np.array(scale.tick_places())
+    elif scale.tick_mode == "linear":
         places = _regular(scale, low, high)
+        if scale.categories is not None:
+            places = np.intersect1d(places, np.arange(len(scale.categories)))
     elif scale.categories is not None:
         places = np.arange(len(scale.categories))
     else:
@@ -83,8 +79,7 @@ def _numbers(places: np.ndarray, scale: Scale) -> list[str]:
         if not scale.is_log:
             decimals = max((len(text.partition(".")[2]) for text in texts), default=0)
             texts = [f"{value:.{decimals}f}" for value in values]
-    prefix, suffix = scale.axis.get("tickprefix", ""), scale.axis.get("ticksuffix", "")
-    return [prefix + text.replace("-", "\N{MINUS SIGN}") + suffix for text in texts]
+    return [text.replace("-", "\N{MINUS SIGN}") for text in texts]
 
 
 def _with_exponent(value: float, style: str) -> str:
@@ -97,14 +92,25 @@ def _with_exponent(value: float, style: str) -> str:
     return f"{factor}10<sup>{int(exponent)}</sup>"
 
 
+def _texts(places: np.ndarray, scale: Scale) -> list[str]:
+    if scale.categories is None:
+        plain = _numbers(places, scale)
+    else:
+        names = dict(enumerate(scale.categories))
+        plain = [names.get(math.floor(place + 0.5), "") for place in places]
+    prefix, suffix = scale.axis.get("tickprefix", ""), scale.axis.get("ticksuffix", "")
+    given = scale.tick_texts()
+    return [
+        given.get(place, text and prefix + text + suffix)
+        for place, text in zip(places, plain, strict=True)
+    ]
+
+
 def _labels(places: np.ndarray, scale: Scale, setter: Typesetter) -> list[Label]:
-    names, font = scale.labels(), scale.axis.get("tickfont", {})
+    font = scale.axis.get("tickfont", {})
     if "color" in scale.axis:
         font = {"color": scale.axis["color"]} | font
-    return [
-        setter.small(names.get(place, number), font)
-        for place, number in zip(places, _numbers(places, scale), strict=True)
-    ]
+    return [setter.small(text, font) for text in _texts(places, scale)]
 
 
 def set_ticks(
@@ -134,7 +140,7 @@ def set_ticks(
     count = max(4, min(round(length / _POINTS_BETWEEN_TICKS[letter]), 11))
     every = places = _places(scale, low, high, count)
     labels = _labels(places, scale, setter)
-    if not scale.labels() and _mode(properties) != "array":
+    if scale.categories is None and scale.tick_mode != "array":
         stride = 1
         while len(places) > 2 and not fit(places, labels, turned=bool(angle)):
             stride += 1
