@@ -76,3 +76,31 @@ def test_a_heatmap_does_not_spread_over_a_category_that_it_lacks():
 
 def test_an_automatic_range_stays_reversed():
     assert drawn(along([1, 2, 3], range=[4, 0], autorange=True)).xaxis_inverted()
+
+
+@pytest.mark.parametrize(
+    ("x", "pattern", "expected"),
+    [
+        ([1, 3], "d", {1: "1", 2: "2", 3: "3"}),
+        ([0.5, 0.52], ".0%", {0.5: "50%", 0.51: "51%", 0.52: "52%"}),
+    ],
+)
+def test_no_automatic_tick_stands_where_its_format_would_misname_it(x, pattern, expected):
+    """Plotly does put "2" at 1.5, but the export chooses its own ticks, and so answers for them."""
+    found = ticks(drawn(along(x, tickformat=pattern)).xaxis)
+    assert {round(place, 9): text for place, text in found.items()} == expected
+
+
+def test_halves_round_away_from_zero():
+    figure = along([-1, 3], tickformat=".0f", tickvals=[-0.2, 0.5, 1.5, 2.5])
+    assert list(ticks(drawn(figure).xaxis).values()) == ["0", "1", "2", "3"]
+
+
+def test_ticks_that_differ_in_their_last_digits_are_told_apart():
+    found = ticks(drawn(go.Figure(go.Scatter(y=[1 - 3e-13, 1]))).yaxis)
+    assert list(map(float, found.values())) == pytest.approx(list(found), rel=0, abs=1e-15)
+
+
+def test_a_crowded_axis_keeps_two_ticks():
+    figure = along([-1, 1], dtick=1, ticksuffix=" nats per token")
+    assert list(ticks(drawn(figure, width=1.8).xaxis)) == [-1, 1]

@@ -50,24 +50,45 @@ def _places(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
     else:
         places = _automatic(scale, low, high, scale.axis.get("nticks") or count)
     below, above = (low, high) if scale.is_log else (high - low,) * 2
-    return places[(places >= low - 1e-9 * below) & (places <= high + 1e-9 * above)]
+    places = places[(places >= low - 1e-9 * below) & (places <= high + 1e-9 * above)]
+    if scale.tick_mode == "auto" and scale.categories is None and scale.axis.get("tickformat"):
+        return _unrounded(places, scale)
+    return places
+
+
+def _unrounded(places: np.ndarray, scale: Scale) -> np.ndarray:
+    """Without those that the format would misname, as "d" does 1.5, if enough are left."""
+    values = _denoised(places, scale)
+    texts = [_formatted(value, scale.axis["tickformat"]) for value in values]
+    read = [float(text.replace(",", "").replace("%", "e-2")) for text in texts]
+    exact = np.equal(read, values)
+    return places[exact] if exact.sum() >= 2 else places
+
+
+def _denoised(places: np.ndarray, scale: Scale) -> list[float]:
+    """Without the errors of floating point, but with the digits that tell close ticks apart."""
+    largest = np.abs(places).max(initial=0)
+    digits = 15 if len(places) > 1 and np.ptp(places) < 1e-9 * largest else 12
+    tiny = 0 if scale.is_log else 1e-12 * largest
+    return [0.0 if abs(place) <= tiny else float(f"{place:.{digits}g}") for place in places]
 
 
 def _formatted(value: float, pattern: str) -> str:
     """The part of d3's number formats that Python shares."""
-    match = re.fullmatch(r"(\+?,?)(?:(\.\d+)(~?)([fe%])|(d?))", pattern)
+    match = re.fullmatch(r"(\+?)(,?)(?:(\.\d+)(~?)([fe%])|(d?))", pattern)
     if not match:
         raise UndrawableError(f"tickformat={pattern!r}")
-    flags, digits, trim, kind, whole = match.groups()
-    text = format(value, flags + (digits + kind if kind else ".0f" if whole else ".12g"))
+    sign, comma, digits, trim, kind, whole = match.groups()
+    precision = digits + kind if kind else ".0f" if whole else ".12g"
+    # d3 rounds a half away from zero, and Python to the even neighbour.
+    text = format(value * (1 + 1e-15), f"{sign}z{comma}{precision}")
     text = re.sub(r"\.?0*(?=$|[e%])", "", text, count=1) if trim and "." in text else text
     return re.sub(r"e([+-])0", r"e\1", text)
 
 
 def _numbers(places: np.ndarray, scale: Scale) -> list[str]:
     """In Plotly's markup. Every tick carries its own power of ten, so none can be overlooked."""
-    tiny = 0 if scale.is_log else 1e-12 * np.abs(places).max(initial=0)
-    values = [0.0 if abs(place) <= tiny else float(f"{place:.12g}") for place in places]
+    values = _denoised(places, scale)
     sizes = [abs(value) for value in values if value] or [1]
     style = scale.axis.get("exponentformat", "power")
     if pattern := scale.axis.get("tickformat"):
@@ -146,6 +167,9 @@ def set_ticks(
             stride += 1
             # Counting from the tick nearest to zero keeps that one.
             places = every[np.abs(every).argmin() % stride :: stride]
+            if len(places) < 2:
+                # One tick gives no scale.
+                places = every[[0, -1]]
             labels = _labels(places, scale, setter)
     elif letter == "y":
         labels = [setter.wrapped(label, widest) for label in labels]
