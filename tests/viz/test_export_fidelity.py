@@ -104,3 +104,31 @@ def test_ticks_that_differ_in_their_last_digits_are_told_apart():
 def test_a_crowded_axis_keeps_two_ticks():
     figure = along([-1, 1], dtick=1, ticksuffix=" nats per token")
     assert list(ticks(drawn(figure, width=1.8).xaxis)) == [-1, 1]
+
+
+def line_colors(axes):
+    return [to_hex(line.get_color()) for line in axes.lines if line.get_zorder() >= 2]
+
+
+def test_only_a_trace_that_is_still_in_the_legend_uses_up_a_colour():
+    traces = [go.Scatter(y=[1, 2], visible=own) for own in (False, "legendonly", True)]
+    figure = go.Figure(traces, {"colorway": ["#ff0000", "#00ff00", "#0000ff"]})
+    assert line_colors(drawn(figure)) == ["#00ff00"]
+
+
+def test_lines_and_markers_take_each_others_colour():
+    figure = go.Figure().add_scatter(y=[1, 2], mode="lines", marker_color="#ff0000")
+    axes = drawn(figure.add_scatter(y=[2, 3], mode="markers", line_color="#00ff00"))
+    assert line_colors(axes) == ["#ff0000"]
+    assert to_hex(axes.collections[0].get_facecolor()[0]) == "#00ff00"
+
+
+def test_a_shape_in_the_legend_brings_a_lone_trace_with_it():
+    figure = along([1, 2]).update_traces(name="t").add_hline(y=0.5, showlegend=True, name="s")
+    assert [text.get_text() for text in drawn(figure).get_legend().get_texts()] == ["t", "s"]
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0), (4, 0)])
+def test_colour_limits_that_are_out_of_order_are_ignored(low, high):
+    figure = go.Figure(go.Heatmap(z=[[1, 2, 5]], zmin=low, zmax=high))
+    assert drawn(figure).collections[0].get_clim() == (1, 5)

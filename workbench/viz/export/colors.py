@@ -83,8 +83,8 @@ def color_scale(trace: Json, panel: Panel) -> ColorScale:
 def _limits(values: np.ndarray, scale: Json, letter: str) -> tuple[float, float]:
     finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
     low, high, middle = (scale.get(letter + end) for end in ("min", "max", "mid"))
-    # As in Plotly, one limit without the other is ignored.
-    if scale.get(f"{letter}auto", low is None or high is None):
+    # As in Plotly, limits are ignored unless there are two, in order.
+    if scale.get(f"{letter}auto", low is None or high is None or low >= high):
         low = high = None
     else:
         middle = None

@@ -81,9 +81,8 @@ def _references(trace: Json) -> tuple[str, str]:
 def _shown_traces(traces: list[Json], layout: Json) -> list[Json]:
     colours = layout.get("colorway", qualitative.D3)
     listed = [t for t in traces if t["type"] != "heatmap" and t.get("visible") is not False]
-    has_legend = layout.get(
-        "showlegend", len(listed) > 1 or any(trace.get("showlegend") for trace in listed)
-    )
+    asked = any(item.get("showlegend") for item in [*listed, *layout["shapes"]])
+    has_legend = layout.get("showlegend", len(listed) > 1 or asked)
     shown = []
     for index, trace in enumerate(traces):
         if trace.get("visible", True) is not True:
@@ -92,7 +91,9 @@ def _shown_traces(traces: list[Json], layout: Json) -> list[Json]:
             raise UndrawableError(f"trace {index}, which is a {trace['type']}")
         check(trace, supported.TRACES[trace["type"]], f"trace {index} ({trace['type']})")
         trace.setdefault("name", f"trace {index}")
-        trace["default_color"] = colours[index % len(colours)]
+        # A trace that is hidden from the legend too uses up no colour.
+        turn = sum(earlier.get("visible") is not False for earlier in traces[:index])
+        trace["default_color"] = colours[turn % len(colours)]
         trace["in_legend"] = has_legend and trace.get("showlegend", trace["type"] != "heatmap")
         _complete_coordinates(trace, index)
         shown.append(trace)

@@ -27,11 +27,7 @@ def draw_scatter(
 ) -> tuple[Artist, ...]:
     """Returns its key for a legend. "tonexty" fills to `previous`, the scatter trace before it."""
     modes = trace.get("mode", "lines+markers" if len(x) < 20 else "lines").split("+")
-    marker_color = get(trace, "marker.color")
-    if is_list(marker_color) or "markers" not in modes:
-        marker_color = None
-    line_color = get(trace, "line.color") if "lines" in modes else None
-    color = line_color or marker_color or trace["default_color"]
+    color = _main_color(trace, modes)
     joined = np.isfinite(x + y) if trace.get("connectgaps") else np.ones(len(x), bool)
     key: list[Artist] = []
     if trace.get("fill", "none") != "none":
@@ -55,6 +51,14 @@ def draw_scatter(
         draw_texts(surface, trace, x, y, [place or "middle center" for place in places], gaps)
     surface.axes.update_datalim(np.column_stack([x, y])[np.isfinite(x + y)])
     return tuple(key)
+
+
+def _main_color(trace: Json, modes: list[str]) -> str:
+    """A line and markers each fall back on the other's colour, even if the other is not drawn."""
+    line, marker = get(trace, "line.color"), get(trace, "marker.color")
+    marker = None if is_list(marker) else marker
+    own = (line or marker) if "lines" in modes else (marker or line) if "markers" in modes else None
+    return own or trace["default_color"]
 
 
 def _fill(
