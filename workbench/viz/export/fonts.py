@@ -104,10 +104,10 @@ class Fonts:
     def families(self, text: str, wanted: str | None, *, bold: bool, italic: bool) -> list[str]:
         family = _installed_family(wanted) if wanted else TIMES
         missing = missing_from(family, text, bold=bold, italic=italic)
-        self.prepare(missing)
+        self._find_fallbacks(missing)
         return [family, *dict.fromkeys(self._fallback_for[letter] for letter in sorted(missing))]
 
-    def prepare(self, characters: set[str]) -> None:
+    def _find_fallbacks(self, characters: set[str]) -> None:
         missing = characters - set(self._fallback_for)
         for path, index in _installed_faces() if missing else ():
             found = {letter for letter in missing if _has(_open(path, index), letter)}

@@ -113,8 +113,8 @@ def arrange(
     may_reflow: bool,
     headroom: float,
     height: float | None,
-) -> int:
-    """Set the page's height and place the cells under `headroom`. Returns the columns used."""
+) -> None:
+    """Set the page's height and place the cells under `headroom`."""
     width = 72 * page.get_figwidth()
     rows = _fitting_rows(cells, width, columns) if may_reflow else _rows(cells, width, columns)
     stretch, settled = 1.0, None
@@ -135,4 +135,3 @@ def arrange(
     for row, (above, below) in zip(rows, reaches, strict=True):
         _place_row(row, top - above)
         top -= above + below + _ROW_GAP
-    return len(rows[0])
