@@ -1,4 +1,4 @@
-"""An export shows what Plotly shows. Unless noted, the expectations are plotly.js's own output."""
+"""An export shows what Plotly shows, and the ticks that it chooses itself are true."""
 
 import numpy as np
 import pandas as pd
