@@ -59,6 +59,18 @@ def test_runs_on_other_examples_say_so_and_channels_do_not_mix(
         wb.compare(audit, first)
 
 
+def test_seeds_pool_on_one_subset_and_a_note_says_why_not_on_two(chat_lm, demo, bank, text_encoder):
+    quick = {"hypernetwork_steps": 0, "stress": [], "max_new_tokens": 1}
+    first, same, other = (
+        wb.audit_parametric(chat_lm, data, bank=bank, seed=seed, text_encoder=text_encoder, **quick)
+        for data, seed in ((demo[:5], 0), (demo[:5], 1), (demo[4:], 1))
+    )
+    for second, rows in ((same, 1), (other, 2)):
+        result = wb.compare(first, second)
+        assert len(result.by_seed) == rows
+        assert ("does not pool" in result.notes[-1]) == (rows == 2)
+
+
 def test_three_channels_get_the_same_facts(train_tiny, chat_lm):
     model = train_tiny(data=wb.load_data("demo")[:48], lm=chat_lm, text=False, max_steps=0)
     test = model.splits.test

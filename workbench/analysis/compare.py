@@ -9,19 +9,25 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.stored import load_audit
-from workbench.analysis.table_result import TableResult
+from workbench.analysis.table_result import NotedTable
 from workbench.analysis.tokens.result import Audit
 from workbench.errors import WorkbenchError
 
 # These follow from the settings, or only describe them.
 _DERIVED = ("description", "data_notes", "groups", "passages", "training_examples", "token_gap")
+# An audit records the examples that it was given, and not what they were drawn from.
+_NOT_POOLED = (
+    "by_seed does not pool runs with different data_id, and a seed that draws the subset, as with "
+    "--limit, changes it. To vary the seed alone, use --limit 0, or draw the subset once in Python."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(TableResult):
+class Comparison(NotedTable):
     """`differing` names the settings that are not the same in all runs.
 
-    `by_seed` has a row for each set of runs that differ only in their seed.
+    `by_seed` has a row for each set of runs that differ only in their seed. Runs on different
+    subsets of the data are not such a set, even if the seed drew the subsets.
     """
 
     differing: tuple[str, ...]
@@ -70,6 +76,8 @@ def compare(*audits: Any) -> Comparison:
     ]
     if settings["examples_id"].nunique() > 1:
         notes.append("They were scored on different examples; a seed also draws the split.")
+    if "data_id" in differing and any(name.endswith("seed") for name in differing):
+        notes.append(_NOT_POOLED)
     return Comparison(
         "compare",
         "Runs side by side",

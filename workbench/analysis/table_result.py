@@ -24,18 +24,14 @@ _DETAILS = [
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TableResult:
-    """`notes` say how to read the table. `kind` names the analysis, and so picks the figure.
+class NotedTable:
+    """`notes` say how to read the table."""
 
-    `predictions` has a line per condition and example, if the analysis generated answers.
-    """
-
-    kind: str
+    _kind: str  # Names the analysis, and so picks the figure.
     title: str
     notes: tuple[str, ...]
     table: pd.DataFrame
-    predictions: pd.DataFrame | None = None
-    setup: dict[str, Any] = field(default_factory=dict)
+    setup: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -59,3 +55,13 @@ class TableResult:
 
     def _repr_html_(self) -> str:
         return card_html(self.title, self._lines(), [self._brief()])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableResult(NotedTable):
+    """`notes` say how to read the table.
+
+    `predictions` has a line per condition and example, if the analysis generated answers.
+    """
+
+    predictions: pd.DataFrame | None = None

@@ -2,7 +2,7 @@
 
 import plotly.graph_objects as go
 
-from workbench.analysis.table_result import TableResult
+from workbench.analysis.table_result import NotedTable
 from workbench.viz import adapters, effects, graphs, tracing
 from workbench.viz.style import with_source
 
@@ -23,6 +23,6 @@ _FIGURES = {
 }
 
 
-def table_figure(result: TableResult) -> go.Figure:
-    figure = _FIGURES[result.kind](result.table, result.title)
-    return with_source(figure, result, kind=result.kind, title=result.title, notes=result.notes)
+def table_figure(result: NotedTable) -> go.Figure:
+    figure = _FIGURES[result._kind](result.table, result.title)
+    return with_source(figure, result, kind=result._kind, title=result.title, notes=result.notes)
