@@ -53,7 +53,7 @@ def test_smollm_equals_plain_generation_and_learns_an_adapter():
     )
     bank = wb.parameterize(lm, example.passages[:1])
     without, own = lm.run(
-        [wb.adapters.question_row(example, (), adapters) for adapters in ((), bank.values())],
+        [wb.adapters.question_row(example, adapters=adapters) for adapters in ((), bank.values())],
         max_new_tokens=0,
     ).nll
     assert own < without - 1

@@ -11,6 +11,7 @@ from probes.paired import Estimate
 from tests.tiny import COLOURS, tiny_lm
 from workbench.analysis.adapters.answering import Answerer, articles
 from workbench.analysis.adapters.arms import disagreements
+from workbench.analysis.adapters.cautions import cut_notes
 from workbench.analysis.adapters.findings import above_zero, near_zero
 from workbench.analysis.adapters.specificity import unrelated_donors
 from workbench.analysis.scores import passage_scores
@@ -18,6 +19,8 @@ from workbench.cli import main
 from workbench.data.records import QuestionAnswer
 from workbench.lm.adapters import Adapter
 from workbench.parametric.bank import Bank
+
+pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,92 @@ def test_hand_worked_scores(output, answers, expected):
 def test_naming_every_label_does_not_score_twice():
     has_answer = passage_scores([("true",), ("false",)] * 2)["has_answer"]
     assert [has_answer("false, not true", [label]) for label in ("true", "false")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("output", "labels", "named"),
+    [
+        ("Yes", "true|false", "true"),
+        (":\n\nNo, that is not so.", "true|false", "false"),
+        ("REFUTES", "true|false|unknown", "false"),
+        ("Not enough info.", "true|false|unknown", "unknown"),
+        ("Maybe, but it is false.", "true|false", "false"),
+        ("True.", "Yes|No", "Yes"),
+        ("yes", "SUPPORTS|REFUTES", "SUPPORTS"),
+        ("The claim is not true.", "true|false", "false"),
+        ("No doubt it is true.", "true|false", "true"),
+        ("Vamek has no pet.", "true|false", None),
+        ("false, although partly true", "true", None),
+        ("yes", "support|counter", None),
+        ("", "true|false", None),
+    ],
+)
+def test_a_ruling_counts_in_any_wording(output, labels, named):
+    has_answer = passage_scores([(label,) for label in labels.split("|")] * 2)["has_answer"]
+    right = [label for label in labels.split("|") if has_answer(output, [label])]
+    assert right == ([named] if named else [])
+
+
+def test_outputs_without_a_label_and_constant_arms_are_noted(chat_lm, demo, bank, monkeypatch):
+    claims = [replace(e, answers=("false" if n else "true",)) for n, e in enumerate(demo[:4])]
+    place, run = {example.id: n for n, example in enumerate(claims)}, chat_lm.run
+
+    def said(row):
+        if row.evidence:
+            return claims[place[row.id]].answers[0]
+        outputs = ["yes", "Yes", "true", "Yes."] if row.adapters else ["true", "hm", "no", "no"]
+        return outputs[place[row.id]]
+
+    monkeypatch.setattr(
+        chat_lm,
+        "run",
+        lambda rows, **_: run(rows, max_new_tokens=0).assign(output=list(map(said, rows))),
+    )
+    result = wb.adapters.transfer(chat_lm, {"claims": claims, "questions": demo[:4]}, bank)
+    assert result.table.score[:4].tolist() == [0.75, 1, 0.25, 1]
+    unnamed, constant = (note for note in result.notes if "Transfer to claims" in note)
+    assert unnamed.endswith("no label (false, true), and so count as wrong, under vanilla (25%).")
+    assert 'the same answer under p_rag ("true").' in constant
+
+
+def test_every_arm_with_more_than_a_few_cuts_is_named():
+    table = pd.DataFrame(
+        {"condition": list("abc"), "output_cut": [0.76, 0.18, 0.01], "evidence_cut": [0, 0, 0.004]}
+    )
+    passages, outputs = cut_notes(table)
+    assert "under c (0.4%)." in passages
+    assert "under a (76%), b (18%), which" in outputs
+
+
+def test_an_audit_warns_once_of_each_caution_also_when_reopened(
+    chat_lm, demo, text_encoder, tmp_path
+):
+    pair = QuestionAnswer(demo[0].question, demo[0].answers[0])
+    leaky = replace(demo[0].passages[0], pairs=(pair,))
+    options = {
+        "bank": wb.parameterize(chat_lm, [leaky, *demo[:5].passages[1:]], steps=1),
+        "hypernetwork_steps": 0,
+        "stress": "transfer",
+        "transfer": {"again": demo[:5]},
+        "max_new_tokens": 1,
+        "text_encoder": text_encoder,
+    }
+    for _ in range(2):
+        with pytest.warns(wb.WorkbenchWarning) as caught:
+            audit = wb.audit_parametric(chat_lm, demo[:5], out=tmp_path, **options)
+        warned = [str(own.message) for own in caught if own.category is wb.WorkbenchWarning]
+        assert warned == list(audit.warnings)
+    for start in (
+        "Outputs hit max",
+        "The adapters were trained on 1",
+        "Transfer to again: Outputs",
+    ):
+        assert any(message.startswith(start) for message in warned)
+    verdict = audit.verdict
+    assert audit.summary()["verdict"] == {
+        name: getattr(verdict, name) for name in dir(verdict) if not name.startswith("_")
+    }
+    assert repr(verdict).startswith(f"Verdict: {audit.specificity.label}\n")
 
 
 def test_f1_and_has_answer_disagree_both_ways():

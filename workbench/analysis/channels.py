@@ -12,6 +12,7 @@ from workbench.analysis.adapters.answering import (
     compared,
     with_passages,
 )
+from workbench.analysis.adapters.cautions import cut_notes, label_notes
 from workbench.analysis.adapters.specificity import unrelated_donors
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
@@ -71,13 +72,10 @@ def compare_channels(
             for suffix in ("", "_other")
         ),
     ]
+    table = compared(predictions, {name: references[name] for name in order})
     notes = (
         f"Score: has_answer on {len(examples)} questions. A row that ends in _other has another example's facts.",
+        *cut_notes(table),
+        *label_notes(predictions, examples),
     )
-    return TableResult(
-        "channels",
-        "Three channels, the same facts",
-        notes,
-        compared(predictions, {name: references[name] for name in order}),
-        predictions,
-    )
+    return TableResult("channels", "Three channels, the same facts", notes, table, predictions)

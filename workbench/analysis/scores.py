@@ -14,6 +14,18 @@ from workbench.text import ARTICLES, Words, contains, find, words
 
 Score = Callable[[str, Sequence[str]], float]
 _ITEM_END = re.compile(r"[|\n]")
+_CLAUSE_END = re.compile(r"[|\n.,;:!]")
+_MOST_LABELS = 3
+# The ways to rule on a claim. Words in the same place mean the same.
+_WORDINGS = [
+    tuple(map(words, wording))
+    for wording in (
+        ("true", "false", "unknown"),
+        ("yes", "no", "maybe"),
+        ("supports", "refutes", "not enough info"),
+        ("supported", "refuted", "not enough information"),
+    )
+]
 
 
 def _distinct(texts: Iterable[str]) -> list[Words]:
@@ -108,12 +120,41 @@ def token_f1(output: str, answers: Sequence[str]) -> float:
 
 def first_named(output: str, candidates: Iterable[str]) -> Words | None:
     """The candidate that the output names first; of two that start together, the longer."""
+    return _first_of(words(output), _distinct(candidates))
+
+
+def _first_of(text: Words, candidates: Iterable[Words]) -> Words | None:
     found = [
-        (place, -len(own), own)
-        for own in _distinct(candidates)
-        if (place := find(words(output), own)) is not None
+        (place, -len(own), own) for own in candidates if (place := find(text, own)) is not None
     ]
     return min(found)[2] if found else None
+
+
+def closed_labels(all_answers: Iterable[Sequence[str]]) -> set[Words]:
+    """The labels, if the answers are rulings on claims or a few that repeat. Otherwise none."""
+    gold = list(all_answers)
+    labels = set(_distinct(answer for answers in gold for answer in answers))
+    if wording := _wording_of(labels):
+        return labels | set(wording[:2])  # A small sample may lack one of the two.
+    return labels if len(labels) <= _MOST_LABELS and len(gold) >= 2 * len(labels) else set()
+
+
+def _wording_of(labels: set[Words]) -> tuple[Words, ...]:
+    return next((wording for wording in _WORDINGS if labels and labels <= set(wording)), ())
+
+
+def named_label(output: str, labels: set[Words]) -> Words | None:
+    """The label that the output names first, where "Yes." names true and "not true" names false."""
+    meanings = {label: label for label in labels}
+    if own := _wording_of(labels):
+        # Only as the whole first clause, or "has no pet" would be a ruling.
+        opening = next(filter(None, map(words, _CLAUSE_END.split(output))), ())
+        for wording in _WORDINGS:
+            if opening in wording and (meant := own[wording.index(opening)]) in labels:
+                return meant
+        meanings |= {("not", *own[0]): own[1], ("not", *own[1]): own[0]}
+    named = _first_of(words(output), meanings)
+    return meanings[named] if named else None
 
 
 def passage_scores(all_answers: Iterable[Sequence[str]]) -> dict[str, Score]:
@@ -122,15 +163,13 @@ def passage_scores(all_answers: Iterable[Sequence[str]]) -> dict[str, Score]:
     If the answers are a few labels, `has_answer` asks that the right one be named first, or else
     "true or false" would always score.
     """
-    gold = list(all_answers)
-    labels = {answer for answers in gold for answer in answers}
+    labels = closed_labels(all_answers)
 
     def names_first(output: str, answers: Sequence[str]) -> float:
-        return float(first_named(output, labels) in _distinct(answers))
+        return float(named_label(output, labels) in _distinct(answers))
 
-    closed = len(labels) <= 3 and len(gold) >= 2 * len(labels)
     return {
-        "has_answer": names_first if closed else has_answer,
+        "has_answer": names_first if labels else has_answer,
         "exact_match": equals_answer,
         "token_f1": token_f1,
     }

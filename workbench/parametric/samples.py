@@ -12,7 +12,7 @@ REPLY_START = "The answer is"
 
 
 def question_row(
-    example: Example, passages: Iterable[Passage] = (), adapters: Iterable[Adapter] = ()
+    example: Example, *, passages: Iterable[Passage] = (), adapters: Iterable[Adapter] = ()
 ) -> Row:
     """The example's question, with these passages as text and these adapters in the weights."""
     return Row(

@@ -11,12 +11,11 @@ from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import passage_scores
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
-from workbench.errors import WorkbenchError, check_counts, preview, warn
+from workbench.errors import WorkbenchError, check_counts, preview
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
-from workbench.text import words
 
 METRIC = "has_answer"
 NEW_TOKENS = 16
@@ -57,7 +56,10 @@ def arm_rows(
     adapters = [bank.of(own) for own in evidence]
     nothing = [()] * len(examples)
     return {
-        name: [question_row(*parts) for parts in zip(examples, texts, weights, strict=True)]
+        name: [
+            question_row(example, passages=shown, adapters=applied)
+            for example, shown, applied in zip(examples, texts, weights, strict=True)
+        ]
         for name, texts, weights in (
             ("t_rag", evidence, nothing),
             (f"{prefix}_rag", nothing, adapters),
@@ -90,35 +92,3 @@ class Answerer:
 def compared(predictions: pd.DataFrame, references: Mapping[str, str | None]) -> pd.DataFrame:
     averaged = _AVERAGED + ["judged"] * ("judged" in predictions)
     return compare_conditions(predictions, references, METRIC, averaged).reset_index()
-
-
-def cut_notes(table: pd.DataFrame) -> tuple[str, ...]:
-    notes = {
-        "evidence_cut": "Passages were cut to fit the context in {:.0%} of the rows of {}.",
-        "output_cut": "Outputs hit max_new_tokens in {:.0%} of the rows of {}, which can hide a late answer.",
-    }
-    worst = {column: table.loc[table[column].idxmax()] for column in notes}
-    return tuple(
-        notes[column].format(row[column], row["condition"])
-        for column, row in worst.items()
-        if row[column] > 0
-    )
-
-
-def bank_cautions(examples: Dataset, bank: Bank) -> tuple[str, ...]:
-    """How the adapters' training tilts a comparison on these examples."""
-    used = [bank.passages[own.id] for own in examples.passages if own.id in bank.passages]
-    trained = {words(pair.question) for passage in used for pair in passage.pairs}
-    cautions = []
-    if leaked := [example.id for example in examples if words(example.question) in trained]:
-        cautions.append(
-            f"The adapters were trained on {len(leaked)} of the evaluation questions: {preview(leaked)}."
-        )
-        warn(cautions[0])
-    if bank.training is not None and (
-        cut := bank.training["cut"].reindex([own.id for own in used]).sum()
-    ):
-        cautions.append(
-            f"{cut:.0f} of {len(used)} passages were cut for training, while the text arms see them whole."
-        )
-    return tuple(cautions)

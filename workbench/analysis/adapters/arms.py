@@ -11,10 +11,14 @@ from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
     arm_rows,
-    bank_cautions,
     compared,
-    cut_notes,
     with_passages,
+)
+from workbench.analysis.adapters.cautions import (
+    bank_cautions,
+    cut_notes,
+    label_notes,
+    warn_of_leaks,
 )
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
@@ -50,6 +54,7 @@ def arms(
     or a function of (question, answers, output), and adds the column `judged`.
     """
     answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
+    warn_of_leaks(examples, bank)
     return run_arms(answerer, examples, arm_conditions(examples, bank, dynamic), bank, judge)
 
 
@@ -84,6 +89,7 @@ def run_arms(
     notes = (
         f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla.",
         *cut_notes(table),
+        *label_notes(predictions, examples),
         *bank_cautions(examples, bank),
     )
     return TableResult("arms", "Text against adapters", notes, table, predictions)

@@ -12,6 +12,7 @@ from workbench.analysis.adapters.arms import disagreements
 from workbench.analysis.adapters.pks import PKS
 from workbench.analysis.adapters.similarity import Similarity
 from workbench.analysis.adapters.specificity import Specificity
+from workbench.analysis.adapters.verdict import ParametricVerdict
 from workbench.analysis.recording import share_setup
 from workbench.analysis.table_result import TableResult
 from workbench.display import card_html, format_number
@@ -61,9 +62,12 @@ class ParametricAudit:
         share_setup(self, "arms", "specificity", "similarity", "pks", "stress")
 
     @property
-    def verdict(self) -> Specificity:
-        """It has a `label`, as a token audit's verdict has."""
-        return self.specificity
+    def verdict(self) -> ParametricVerdict:
+        return ParametricVerdict(
+            label=self.specificity.label,
+            document_specific=self.specificity.document_specific,
+            _reasons=self.specificity.notes,
+        )
 
     @property
     def disagreements(self) -> pd.DataFrame:
@@ -72,8 +76,10 @@ class ParametricAudit:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What tilts the comparison of the arms: cut passages or outputs, and leaked questions."""
-        return self.arms.notes[1:]
+        """What tilts the comparison of the arms, on the questions and on the transfer tasks."""
+        # The first note names the score. The noise test's cautions would repeat the arms'.
+        results = (self.arms, self.stress.get("transfer"))
+        return tuple(note for own in results if own is not None for note in own.notes[1:])
 
     def to_frame(self) -> pd.DataFrame:
         return self.arms.to_frame()
@@ -83,17 +89,17 @@ class ParametricAudit:
 
     def summary(self) -> dict[str, Any]:
         """What summary.json holds."""
-        verdict = self.specificity
+        verdict = self.verdict
         return plain(
             {
                 "verdict": {
                     "label": verdict.label,
                     "document_specific": verdict.document_specific,
-                    "explanation": " ".join(verdict.notes),
+                    "explanation": verdict.explanation,
                 },
                 "warnings": self.warnings,
                 "arms": self.arms.table.set_index("condition").to_dict("index"),
-                "specificity": verdict.table.set_index("condition").to_dict("index"),
+                "specificity": self.specificity.table.set_index("condition").to_dict("index"),
                 "similarity": {
                     "common_share": self.similarity.common_share.mean(),
                     **self.similarity.table.set_index("compared").to_dict("index"),
@@ -125,20 +131,11 @@ class ParametricAudit:
             table.to_string(index=False, na_rep="", float_format=format_number)
             for table in (self.arms.table[_BRIEF], self.findings)
         )
-        verdict = "\n".join(
-            [
-                f"Verdict: {self.specificity.label}",
-                *(
-                    fill(line, 100, initial_indent="  ", subsequent_indent="    ")
-                    for line in self.specificity.notes
-                ),
-            ]
-        )
         return "\n\n".join(
             [
                 self.caption,
                 *tables,
-                verdict,
+                repr(self.verdict),
                 *(fill(f"Warning: {line}", 100, subsequent_indent="  ") for line in self.warnings),
             ]
         )

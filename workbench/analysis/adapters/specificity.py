@@ -10,11 +10,11 @@ from probes.paired import holm
 from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
     Answerer,
-    bank_cautions,
     compared,
     sources,
     with_passages,
 )
+from workbench.analysis.adapters.cautions import bank_cautions, label_notes, warn_of_leaks
 from workbench.analysis.comparison import ALPHA, p_text, score_dropped
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
@@ -58,7 +58,9 @@ def specificity(
     seed: int = 0,
 ) -> Specificity:
     """Answer without text under own, another example's, mean, norm-matched random and no adapters."""
-    return run_specificity(Answerer(lm, max_new_tokens), with_passages(data), bank, seed)
+    answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
+    warn_of_leaks(examples, bank)
+    return run_specificity(answerer, examples, bank, seed)
 
 
 def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> Specificity:
@@ -75,7 +77,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
     }
     conditions = {
         name: [
-            question_row(example, (), parts)
+            question_row(example, adapters=parts)
             for example, parts in zip(examples, chosen, strict=True)
         ]
         for name, chosen in adapters.items()
@@ -90,7 +92,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
         if _is_worse(by_name.loc["none"])
         else "inert"
     )
-    notes: tuple[str, ...] = (
+    notes = (
         _MEANINGS[label],
         *(
             _against_own(by_name, name, words)
@@ -100,8 +102,9 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
                 ("none", "no adapter"),
             )
         ),
+        *label_notes(predictions, examples),
+        *bank_cautions(examples, bank),
     )
-    notes += bank_cautions(examples, bank)
     return Specificity(
         "specificity", f"Specificity: {label}", notes, table, predictions, label=label
     )

@@ -12,11 +12,11 @@ from workbench.analysis.adapters.answering import (
     Answerer,
     arm_rows,
     compared,
-    cut_notes,
     sources,
     with_passages,
 )
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
+from workbench.analysis.adapters.cautions import cut_notes, label_notes, warn_of_leaks
 from workbench.analysis.recording import recorded
 from workbench.analysis.scores import first_named
 from workbench.analysis.table_result import TableResult
@@ -67,6 +67,7 @@ def run_noise(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> T
     notes = (
         "Score: has_answer. After the slash: which passages were replaced. Each delta is against vanilla.",
         *cut_notes(table),
+        *label_notes(predictions, examples),
     )
     return TableResult("noise", "Irrelevant passages", notes, table, predictions)
 
@@ -153,18 +154,19 @@ def transfer(
     max_new_tokens: int = NEW_TOKENS,
 ) -> TableResult:
     """Test a bank that was trained on questions on other tasks, by name, about the same passages."""
-    return run_transfer(Answerer(lm, max_new_tokens), tasks, bank)
-
-
-def run_transfer(
-    answerer: Answerer, tasks: Mapping[str, Iterable[Example]], bank: Bank
-) -> TableResult:
+    answerer = Answerer(lm, max_new_tokens)
     if not isinstance(tasks, Mapping) or not tasks:
         raise WorkbenchError("Give the tasks by name, as in {'claims': data}.")
     checked = {name: with_passages(data) for name, data in tasks.items()}
+    for examples in checked.values():
+        warn_of_leaks(examples, bank)
+    return run_transfer(answerer, checked, bank)
+
+
+def run_transfer(answerer: Answerer, tasks: Mapping[str, Dataset], bank: Bank) -> TableResult:
     results = {
         name: run_arms(answerer, examples, arm_conditions(examples, bank), bank)
-        for name, examples in checked.items()
+        for name, examples in tasks.items()
     }
     table, predictions = (
         pd.concat({name: getattr(result, part) for name, result in results.items()}, names=["task"])
@@ -174,6 +176,6 @@ def run_transfer(
     )
     notes = (
         "Score: has_answer. Each delta is against vanilla on the same task.",
-        *cut_notes(table),
+        *(f"Transfer to {name}: {note}" for name, own in results.items() for note in own.notes[1:]),
     )
     return TableResult("transfer", "Other tasks, same adapters", notes, table, predictions)

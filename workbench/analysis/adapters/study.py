@@ -24,7 +24,7 @@ from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, as_embedder
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.hub import full_name
@@ -62,10 +62,12 @@ def audit_parametric(
 ) -> ParametricAudit:
     """Run the arms, the specificity audit, similarity, PKS and the stress tests that the data allows.
 
-    Every example is used, with its first `top_k` passages. Adapters are trained as by `parameterize`,
-    with `preset` and the other keywords, unless you give a `bank`. `hypernetwork_steps=0` leaves out
-    DyP-RAG. `transfer` has other tasks by name, of which the examples about the bank's passages are
-    used. With `out`, the audit resumes, and leaves report.html and summary.json there.
+    Every example is used, with its first `top_k` passages. Unless you give a `bank`, adapters are
+    trained by `preset`, and other keywords override its settings, such as `rank` and `steps`
+    (docs/parametric.md). To choose `together`, pass a bank from `parameterize`.
+    `hypernetwork_steps=0` leaves out DyP-RAG. `transfer` has other tasks by name, of which the
+    examples about the bank's passages are used. With `out`, the audit resumes, and leaves
+    report.html and summary.json there.
     """
     check_counts(top_k=top_k)
     check_counts(minimum=0, hypernetwork_steps=hypernetwork_steps)
@@ -101,9 +103,14 @@ def audit_parametric(
         }
         with writing(out, "parametric", identity) as folder:
             run = partial(study.run, replace(answerer, folder=folder.path), folder.path, options)
-            if out is None:
-                return run()
-            return finished_audit(folder, load=study.reopen, compute=run, store=store_parametric)
+            result = (
+                run()
+                if out is None
+                else finished_audit(folder, load=study.reopen, compute=run, store=store_parametric)
+            )
+    for message in result.warnings:
+        warn(message)
+    return result
 
 
 def top_passages(data: Iterable[Example], top_k: int) -> Dataset:
