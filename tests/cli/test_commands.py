@@ -64,7 +64,7 @@ def test_audit_writes_its_folder_repeats_itself_and_overwrites_nothing(
     assert set(summary["baselines"]) == {"majority", "best_fixed_answer", "no_token", "constant"}
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     assert out / "report.html" in before
-    assert run(*command)[:2] == (0, printed)
+    assert run(*command, "--limit", 0)[:2] == (0, printed)
     status, _, error = run(*command, "--no-text")
     assert (status, error.count("\n")) == (2, 1)
     assert "settings.text" in error
@@ -130,6 +130,7 @@ def test_mistakes_end_in_one_line_and_status_2(run, toy_file, tiny_options, tmp_
         (["audit", toy_file, "--out", "o", "--method", "magic"], "Unknown method"),
         (["audit", toy_file, "--out", "o", "--set", "epochs"], "NAME=VALUE"),
         (["audit", toy_file, "--out", "o", *tiny_options, "--limit", "20"], "Too few"),
+        *(([name, "--out", "o", "--limit", "-1"], "--limit") for name in ("audit", "parametric")),
         (["audit", toy_file, "--out", ".", *tiny_options], "other files"),
     ]:
         status, printed, error = run(*arguments)

@@ -28,7 +28,14 @@ def audit(
     metric: Annotated[str, Option(help="The score behind the verdict, such as hit_at_1.")] = "auto",
     preset: Annotated[str, Option(help="cpu or paper.")] = "cpu",
     overrides: shared.Overrides = None,
-    limit: shared.Limit = None,
+    limit: Annotated[
+        int,
+        Option(
+            min=0,
+            help="Use only this many examples, drawn one by one with --seed before the split into "
+            "training, validation and test. 0 uses all.",
+        ),
+    ] = 0,
     kb: shared.Kb = None,
     hops: shared.Hops = None,
     max_triples: shared.MaxTriples = None,
@@ -67,7 +74,6 @@ def audit(
     from workbench.graph.methods import METHODS
     from workbench.graph.runs import untrained_model
     from workbench.graph.settings import resolve_settings
-    from workbench.lm.loading import load_model
 
     chosen = (
         interventions
@@ -77,16 +83,16 @@ def audit(
     options = Options(interventions=chosen, metric=metric, max_new_tokens=max_new_tokens, seed=seed)
     check_choice("method", method, METHODS)
     resolved = resolve_settings(method, preset, text, seed, settings)
-    lm = load_model(
+    lm = shared.read_model(
         model,
+        token_budget,
         device=device,
         dtype=dtype,
         prompt=prompt,
         device_map=device_map,
         gradient_checkpointing=gradient_checkpointing,
     )
-    lm.token_budget = token_budget or lm.token_budget
-    subset = examples if limit is None else examples.sample(limit, seed=seed)
+    subset = examples.sample(limit, seed=seed) if limit else examples
     if retrieve:
         known = len(subset.notes)
         # Once, as another GPU's rounding could break a tie the other way.

@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
     from workbench.data.dataset import Dataset
+    from workbench.lm.model import LanguageModel
 
 Data = Annotated[str, Argument(help="A file, a folder, or a built-in name such as demo.")]
 Kb = Annotated[Path | None, Option(help="A triple file, for questions that come without graphs.")]
@@ -23,7 +24,6 @@ Questions = Annotated[
     str | None, Option(help="For a folder that G-Retriever prepared: where its questions are.")
 ]
 Upstream = Annotated[bool, Option("--upstream", help="Use G-Retriever's wording and split.")]
-Limit = Annotated[int | None, Option(help="Use a random subset of this many examples.")]
 MaxNewTokens = Annotated[int | None, Option(min=1, help="The longest output.")]
 TokenBudget = Annotated[int | None, Option(min=1, help="The most tokens in a batch.")]
 Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
@@ -64,6 +64,14 @@ def read_data(source: str, columns: list[str] | None, **options: Any) -> "Datase
     from workbench.data.loading import load_data
 
     return load_data(source, columns=parse_columns(columns), **options)
+
+
+def read_model(name: str, token_budget: int | None, **options: Any) -> "LanguageModel":
+    from workbench.lm.loading import load_model
+
+    lm = load_model(name, **options)
+    lm.token_budget = token_budget or lm.token_budget
+    return lm
 
 
 def parse_overrides(items: list[str] | None) -> dict[str, Any]:

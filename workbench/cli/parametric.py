@@ -19,7 +19,12 @@ def parametric(
         str, Option(help="A Hugging Face name or a folder.")
     ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
     limit: Annotated[
-        int, Option(help="Use about this many questions, drawn by group. 0 uses all.")
+        int,
+        Option(
+            min=0,
+            help="Use only this many examples, drawn in whole groups with --seed before adapters "
+            "are trained, so the last group can add more. 0 uses all.",
+        ),
     ] = 32,
     top_k: Annotated[int, Option(help="Passages for each question.")] = 3,
     retrieve: Annotated[
@@ -79,15 +84,15 @@ def parametric(
     bank_settings(
         preset, seed, {name: value for name, value in settings.items() if name != "text_encoder"}
     )
-    lm = wb.load_model(
+    lm = shared.read_model(
         model,
+        token_budget,
         device=device,
         dtype=dtype,
         prompt=prompt,
         device_map=device_map,
         gradient_checkpointing=gradient_checkpointing,
     )
-    lm.token_budget = token_budget or lm.token_budget
 
     def other_model(name: str) -> LanguageModel:
         return (
