@@ -1,5 +1,6 @@
 """A release's functions, attributes, commands and flags are promises: public_api.txt holds them.
 
+public_results.txt holds the columns of the main tables and the keys of summary.json.
 Add a line there for anything new. Never change or remove a released one.
 """
 
@@ -7,6 +8,7 @@ import inspect
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.base import BaseEstimator
 from typer.main import get_command
@@ -16,6 +18,8 @@ import workbench as wb
 from workbench.cli import app
 
 PROMISED = Path(__file__).with_name("public_api.txt")
+PROMISED_RESULTS = Path(__file__).with_name("public_results.txt")
+pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 
 
 def signature_lines(name, function):
@@ -67,13 +71,13 @@ def command_lines():
             yield f"workbench {name} {'/'.join((*own.opts, *own.secondary_opts))} = {default}"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def results(model, audit, chat_lm, demo, bank, text_encoder):
     """One of every kind of object that the API hands out."""
     lm, example = chat_lm, demo[0]
     options = {
         "hypernetwork_steps": 0,
-        "stress": (),
+        "transfer": {"again": demo},
         "max_new_tokens": 1,
         "text_encoder": text_encoder,
     }
@@ -108,6 +112,7 @@ def results(model, audit, chat_lm, demo, bank, text_encoder):
         "LowRank": next(iter(adapter.factors().values())),
         "Hypernetwork": wb.adapters.train_hypernetwork(lm, bank, steps=0, warmup_steps=1),
         "ParametricAudit": parametric,
+        "ParametricVerdict": parametric.verdict,
         "TableResult": parametric.arms,
         "Specificity": parametric.specificity,
         "Similarity": parametric.similarity,
@@ -123,3 +128,79 @@ def test_the_public_surface_is_the_promised_one(results, tmp_path):
     promised = set(PROMISED.read_text().splitlines())
     assert not promised - set(found), "This breaks programs that were written against a release."
     assert not set(found) - promised, f"Make these private, or promise them: {actual} has them all."
+
+
+def table_columns(results):
+    audit, parametric = results["Audit"], results["ParametricAudit"]
+    answered = {"arms": parametric.arms, "specificity": parametric.specificity, **parametric.stress}
+    framed = ("Audit", "Geometry", "Decoding", "Comparison", "Sweep", "Similarity", "PKS")
+    tables = {
+        **{f"{name}.to_frame()": results[name].to_frame() for name in framed},
+        **{
+            f"Audit.{name}": getattr(audit, name)
+            for name in ("conditions", "baselines", "predictions")
+        },
+        "Comparison.by_seed": results["Comparison"].by_seed,
+        "Similarity.by_layer": parametric.similarity.by_layer,
+        **{f"{name}.to_frame()": own.to_frame() for name, own in answered.items()},
+        **{f"{name}.predictions": own.predictions for name, own in answered.items()},
+        **{
+            f"ParametricAudit.{name}": getattr(parametric, name)
+            for name in ("costs", "findings", "disagreements")
+        },
+    }
+    return {name: list(table.columns) for name, table in tables.items()}
+
+
+def summary_keys(path, value):
+    """The keys at each path. A star stands for any row of a table."""
+    if isinstance(value, list) and value:
+        yield from summary_keys(f"{path}.*", value[0])
+    elif isinstance(value, dict):
+        yield path, list(value)
+        rows = [own for own in value.values() if isinstance(own, dict)]
+        if len(rows) > 1 and all(own.keys() == rows[0].keys() for own in rows):
+            yield from summary_keys(f"{path}.*", rows[0])
+        elif not path.endswith(".setup"):
+            for key, own in value.items():
+                yield from summary_keys(f"{path}.{key}", own)
+
+
+def test_results_keep_their_promised_columns_and_keys(results, tmp_path):
+    """On results computed now, as stored ones would not show a change in the code. More may be added."""
+    found = table_columns(results)
+    for name in ("Audit", "ParametricAudit"):
+        found |= summary_keys(f"{name}.summary()", results[name].summary())
+    (actual := tmp_path / PROMISED_RESULTS.name).write_text(
+        "".join(f"{place}: {', '.join(names)}\n" for place, names in found.items())
+    )
+    lost = [
+        f"{place}: {name}"
+        for place, names in (line.split(": ") for line in PROMISED_RESULTS.read_text().splitlines())
+        for name in names.split(", ")
+        if name not in found.get(place, ())
+    ]
+    assert not lost, (
+        f"This breaks programs that read a release's results. {actual} has what is left."
+    )
+
+
+LINEAR = ["coef_", "intercept_", "direction_"]
+
+
+@pytest.mark.parametrize(
+    ("name", "promised"),
+    [
+        ("RidgeProbe", [*LINEAR, "classes_"]),
+        ("LogisticProbe", [*LINEAR, "classes_", "n_iter_"]),
+        ("MassMeanProbe", [*LINEAR, "classes_"]),
+        ("RidgeRegressionProbe", LINEAR),
+        ("MLPProbe", ["classes_", "n_iter_"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_probes_keep_their_fitted_attributes_also_when_stored(name, promised, tmp_path):
+    probe = getattr(probes, name)().fit(np.eye(4), [0, 0, 1, 1])
+    probe.save(tmp_path / "probe.safetensors")
+    for own in (probe, probes.load_probe(tmp_path / "probe.safetensors")):
+        assert {*promised, "n_features_in_"} <= set(dir(own))
