@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import workbench as wb
 from workbench.display import format_number
 
@@ -69,4 +71,5 @@ def main(source: str, folder: str = "runs/remedies") -> None:
 if __name__ == "__main__":
     if not 2 <= len(sys.argv) <= 3:
         sys.exit(__doc__)
+    torch.set_num_threads(1)  # The thread count changes rounding, and so the trained weights.
     main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The one error and the one warning that the workbench raises on purpose."""
+"""The errors and warnings that the workbench raises on purpose."""
 
 import inspect
 import warnings
@@ -16,6 +16,10 @@ class WorkbenchWarning(UserWarning):
     """The result was computed, but may not mean what it seems to."""
 
 
+class AuditWarning(WorkbenchWarning):
+    """One of an audit's own `warnings`, which the commands print with the audit instead."""
+
+
 class UnknownKeyError(WorkbenchError, KeyError):
     """A missing entry of a cache or a bank, which as mappings must raise a KeyError."""
 
@@ -23,12 +27,12 @@ class UnknownKeyError(WorkbenchError, KeyError):
         return str(self.args[0])
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[WorkbenchWarning] = WorkbenchWarning) -> None:
     """Blame the user's line, since Python shows a warning only once for each line that it blames."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USER):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, WorkbenchWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> WorkbenchError:

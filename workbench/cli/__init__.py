@@ -14,7 +14,7 @@ from workbench.cli.compare import compare
 from workbench.cli.lab import lab
 from workbench.cli.looking import geometry, inspect
 from workbench.cli.parametric import parametric
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import AuditWarning, WorkbenchError, WorkbenchWarning
 
 app = typer.Typer(
     help="Find out whether graph soft tokens and document adapters carry anything into a language model.",
@@ -36,6 +36,7 @@ def main(arguments: list[str] | None = None) -> int:
     output = nullcontext() if workers.is_main() else redirect_stdout(io.StringIO())
     with warnings.catch_warnings(), output:
         warnings.showwarning = _show_warning
+        warnings.simplefilter("ignore", AuditWarning)
         try:
             with workers.together():
                 status = app(arguments or ["--help"], prog_name="workbench", standalone_mode=False)

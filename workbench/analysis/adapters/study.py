@@ -24,7 +24,7 @@ from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, as_embedder
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, check_counts, warn
+from workbench.errors import AuditWarning, WorkbenchError, check_choice, check_counts, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.hub import full_name
@@ -109,7 +109,7 @@ def audit_parametric(
                 else finished_audit(folder, load=study.reopen, compute=run, store=store_parametric)
             )
     for message in result.warnings:
-        warn(message)
+        warn(message, AuditWarning)
     return result
 
 

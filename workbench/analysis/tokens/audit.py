@@ -31,7 +31,7 @@ from workbench.analysis.tokens.verdict import reach_verdict
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
-from workbench.errors import preview, warn
+from workbench.errors import AuditWarning, preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled, stored_key
@@ -86,7 +86,7 @@ def audit(
             with writing(out, "audit", _identity(plan)) as folder:
                 result = audit_into(folder, plan)
     for message in result.warnings:
-        warn(message)
+        warn(message, AuditWarning)
     return result
 
 
