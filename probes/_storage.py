@@ -54,15 +54,15 @@ def read_probe(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[
             header = json.loads((file.metadata() or {})["probe"])
             names = file.keys()
             fitted = {name: file.get_tensor(name) for name in names}
-        if header["format_version"] != FORMAT_VERSION:
+        if header["format_version"] > FORMAT_VERSION:
             raise ValueError(
                 f"{path} has probe format {header['format_version']}, and this release reads "
-                f"format {FORMAT_VERSION}. Upgrade injection-workbench."
+                f"up to format {FORMAT_VERSION}. Upgrade injection-workbench."
             )
         for name, entry in header["lists"].items():
             fitted[name] = np.array(entry["items"], dtype=entry["dtype"])
         return header["kind"], header["parameters"], fitted | header["values"]
-    except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(
             f"{path} is damaged or is not a saved probe. Write it again with probe.save(path)."
         ) from error

@@ -108,3 +108,10 @@ def test_bad_files_are_refused(tmp_path):
     save_file({"x": np.zeros(1)}, path, metadata={"probe": json.dumps({"format_version": 2})})
     with pytest.raises(ValueError, match="format 2"):
         probes.load_probe(path)
+
+
+def test_a_later_release_reads_this_format(tmp_path, monkeypatch):
+    probe = probes.RidgeRegressionProbe().fit(*data())
+    probe.save(tmp_path / "probe")
+    monkeypatch.setattr("probes._storage.FORMAT_VERSION", 2)
+    assert np.array_equal(probes.load_probe(tmp_path / "probe").coef_, probe.coef_)
