@@ -8,7 +8,7 @@ import pytest
 from workbench import WorkbenchError
 from workbench.store.contents import read_arrays, write_arrays
 from workbench.store.folders import writing
-from workbench.store.manifest import read_manifest
+from workbench.store.manifest import FORMAT_VERSIONS, UPGRADES, read_manifest
 
 
 def snapshot(folder):
@@ -75,3 +75,23 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
         write_arrays(tmp_path / "a", {"x": np.zeros(2)})
     assert list(tmp_path.iterdir()) == [tmp_path / "a"]
     assert read_arrays(tmp_path / "a")["x"].tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_every_older_version_has_an_upgrade():
+    older = {(kind, old) for kind, now in FORMAT_VERSIONS.items() for old in range(1, now)}
+    assert set(UPGRADES) == older
+
+
+def test_upgrades_run_in_order_and_once(tmp_path, monkeypatch):
+    with writing(tmp_path, "audit", {"steps": []}) as folder:
+        first = folder.manifest
+    monkeypatch.setitem(FORMAT_VERSIONS, "audit", 3)
+    monkeypatch.setitem(UPGRADES, ("audit", 1), lambda old: old["identity"]["steps"].append(2))
+    monkeypatch.setitem(UPGRADES, ("audit", 2), lambda old: old["identity"]["steps"].append(3))
+    with writing(tmp_path, "audit", {"steps": [2, 3]}) as folder:
+        folder.update(complete=True)
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 3
+    assert read_manifest(tmp_path, "audit")["identity"] == {"steps": [2, 3]}
+    (tmp_path / "manifest.json").write_text(json.dumps({**first, "identity": {}}))
+    with pytest.raises(WorkbenchError, match=r"damaged.*not in format 1"):
+        read_manifest(tmp_path, "audit")

@@ -1,12 +1,10 @@
 """What both audits do with their folder: reopen or compute the result, and leave a report."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from workbench import workers
-from workbench.store.contents import DamagedFileError
 from workbench.store.folders import OpenFolder
 
 REPORT = "report.html"
@@ -28,21 +26,13 @@ def finished_audit(
 ) -> Result:
     """All processes `compute`; only the main one loads, stores and reports."""
     report = folder.path / REPORT
-
-    def reopen() -> Result | None:
-        if folder.complete:
-            with suppress(DamagedFileError):
-                return load(folder.path)
-        return None
-
-    reopened = workers.on_main(reopen)
+    reopened = workers.on_main(lambda: folder.reopen(load))
     result = compute() if reopened is None else reopened
 
     def keep() -> None:
         if reopened is None:
             # Unfinished meanwhile, so that a kill cannot leave old files to be read beside new ones.
-            if folder.complete:
-                folder.update(complete=False)
+            folder.update(complete=False)
             report.unlink(missing_ok=True)
             store(result, folder.path)
             folder.update(complete=True)

@@ -15,15 +15,15 @@ from safetensors.numpy import save
 from workbench.errors import WorkbenchError, first_line
 from workbench.files import atomic_path, write_bytes
 
+REPAIR_ADVICE = " Restore it, or repeat the call that made it."
+
 
 class DamagedFileError(WorkbenchError):
     """A stored file is missing, cut short or malformed. Resumable jobs catch this and redo that file."""
 
 
 def _damaged(path: Path, cause: str) -> DamagedFileError:
-    return DamagedFileError(
-        f"{path} is missing or damaged ({cause}). Restore it, or repeat the call that made it."
-    )
+    return DamagedFileError(f"{path} is missing or damaged ({cause}).{REPAIR_ADVICE}")
 
 
 @contextmanager

@@ -5,16 +5,17 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from workbench import workers
 from workbench.errors import WorkbenchError, preview, warn
 from workbench.files import PARTIAL_SUFFIX, PathLike, write_text
+from workbench.store.contents import REPAIR_ADVICE, DamagedFileError
 from workbench.store.identity import check_same_inputs, differences
 from workbench.store.manifest import (
     FORMAT_PREFIX,
@@ -29,6 +30,7 @@ from workbench.store.manifest import (
 )
 
 _PACKAGE = "injection-workbench"
+Contents = TypeVar("Contents")
 
 
 class OpenFolder:
@@ -46,9 +48,42 @@ class OpenFolder:
         return bool(self.manifest["complete"])
 
     def update(self, **entries: Any) -> None:
-        self.manifest.update(entries)
-        if workers.rank() == 0:
-            write_text(self.path / MANIFEST, to_json(self.manifest))
+        """A manifest that already says this is left as it is, whoever wrote it."""
+        updated = self.manifest | plain(entries)
+        if updated != self.manifest and workers.rank() == 0:
+            write_text(self.path / MANIFEST, to_json(updated))
+        self.manifest = updated
+
+    def record_libraries(self) -> None:
+        """Call before writing to a folder, as other versions may have begun it."""
+        if (before := self.manifest["libraries"]) != (now := library_versions()):
+            earlier = [*self.manifest.get("earlier_libraries", []), before]
+            self.update(libraries=now, earlier_libraries=earlier)
+
+    def reopen(self, load: Callable[[Path], Contents]) -> Contents | None:
+        """What a finished folder holds, or None if the caller is to make it, or make it again."""
+        if not self.complete:
+            return None
+        try:
+            return load(self.path)
+        except DamagedFileError as error:
+            self.begin_repair(str(error).removesuffix(REPAIR_ADVICE))
+            return None
+
+    def begin_repair(self, problem: str) -> None:
+        """Refuse if it would replace another release's results, which this one may not reproduce."""
+        if self.complete and (others := self._other_releases()):
+            raise WorkbenchError(
+                f"{problem} {self.path} was written by {_PACKAGE} {others}, so this release does "
+                "not repair it. Nothing was changed: restore it from a copy, open it with that "
+                "release, or choose another folder."
+            )
+        self.record_libraries()
+
+    def _other_releases(self) -> str:
+        writers = [*self.manifest.get("earlier_libraries", []), self.manifest["libraries"]]
+        releases = {own.get(_PACKAGE) for own in writers} - {library_versions().get(_PACKAGE)}
+        return preview(sorted(map(str, releases)))
 
 
 @contextmanager
@@ -64,12 +99,12 @@ def writing(out: PathLike | None, kind: str, identity: Mapping[str, Any]) -> Ite
             folder.path = workers.on_main(lambda: _temporary(folder, kind))
         folder.manifest = workers.on_main(lambda: _claim(folder.path, kind, plain(identity), held))
         _check_shared(folder.path)
-        if (begun := folder.manifest["libraries"].get(_PACKAGE)) != library_versions().get(
-            _PACKAGE
-        ):
+        if others := folder._other_releases():
             warn(
-                f"{folder.path} was written by {_PACKAGE} {begun}, and its results are reused as they are."
+                f"{folder.path} was written by {_PACKAGE} {others}, and its results are reused as they are."
             )
+        if not folder.complete:
+            folder.record_libraries()
         yield folder
         if out is None:
             _part_ways(folder, kind)

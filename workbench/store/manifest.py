@@ -6,7 +6,7 @@ A folder may come from anyone, so nothing in it is used before it has been check
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -19,19 +19,35 @@ MANIFEST = "manifest.json"
 LOCK = ".lock"
 FORMAT_PREFIX = "injection-workbench/"
 FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1, "bank": 1, "hypernetwork": 1, "parametric": 1}
+# By kind and version, a function that edits such a manifest into the next version's, as by giving a
+# new setting the value that the older release worked with. It gets unfinished manifests too.
+UPGRADES: dict[tuple[str, int], Callable[[dict[str, Any]], None]] = {}
 # A bank lists its ids: this is room for some four million.
 _MOST_BYTES = 128 * 2**20
 _MOST_LEVELS = 32
 # What a manifest must hold. [x] is a list of x, and {str: x} has x under any name.
 _ALWAYS = {"complete": bool, "identity": dict, "libraries": {str: str}}
+_IF_PRESENT = {"earlier_libraries": [{str: str}]}
+_MODEL = {"name": str, "checkpoint": str, "prompt": str}
 _WHEN_COMPLETE: dict[str, dict[str, Any]] = {
     "run": {
         "identity": {"settings": {"method": str}, "model": {"dtype": str}, "text_encoder": str},
-        "model": {"name": str, "checkpoint": str, "prompt": str},
+        "model": _MODEL,
         "data": {"name": str, "notes": [str]},
     },
     "cache": {"widths": {str: int}},
-    "bank": {"base": {"name": str, "checkpoint": str}, "ids": [str]},
+    "bank": {
+        "identity": {"model": {"dtype": str}},
+        "base": {"name": str, "checkpoint": str},
+        "ids": [str],
+    },
+    "hypernetwork": {
+        "identity": {
+            "settings": {"merge": str, "max_passage_tokens": int},
+            "model": {"dtype": str},
+        },
+        "model": _MODEL,
+    },
 }
 _TYPE_NAMES = {
     bool: "true or false",
@@ -92,7 +108,9 @@ def read_manifest(folder: PathLike, kind: str, *, finished: bool = True) -> dict
         )
     if number < 1:
         raise _damaged(path, f"there is no format {number}")
-    _check_entries(path, manifest, _ALWAYS)
+    _upgrade(path, manifest, kind)
+    present = {name: shape for name, shape in _IF_PRESENT.items() if name in manifest}
+    _check_entries(path, manifest, _ALWAYS | present)
     if manifest["complete"]:
         _check_entries(path, manifest, _WHEN_COMPLETE.get(kind, {}))
     elif finished:
@@ -100,6 +118,17 @@ def read_manifest(folder: PathLike, kind: str, *, finished: bool = True) -> dict
             f"The {kind} in {folder} is unfinished. Repeat the call that began it to resume."
         )
     return manifest
+
+
+def _upgrade(path: Path, manifest: dict[str, Any], kind: str) -> None:
+    """In memory only, so that the release which wrote the folder can still read it."""
+    for number in range(manifest["version"], FORMAT_VERSIONS[kind]):
+        upgrade = UPGRADES[kind, number]
+        try:
+            upgrade(manifest)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise _damaged(path, f"it is not in format {number}: {first_line(error)}") from error
+        manifest["version"] = number + 1
 
 
 def stored_kind(folder: Path) -> str | None:
