@@ -4,6 +4,7 @@ from workbench.analysis.adapters.arms import arms
 from workbench.analysis.adapters.specificity import specificity
 from workbench.analysis.adapters.stress import conflict, noise, transfer
 from workbench.parametric.augmentation import augment
+from workbench.parametric.hyper_files import load_hypernetwork
 from workbench.parametric.hyper_training import train_hypernetwork
 from workbench.parametric.merging import merge
 from workbench.parametric.peft_folders import write_peft
@@ -13,6 +14,7 @@ __all__ = [
     "arms",
     "augment",
     "conflict",
+    "load_hypernetwork",
     "merge",
     "noise",
     "question_row",

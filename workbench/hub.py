@@ -22,7 +22,7 @@ def loading_from_hub(name: str, what: str) -> Iterator[None]:
 
     had_bars = logging.is_progress_bar_enabled()
     # Transformers draws a bar even for a load of a tenth of a second. Downloads keep theirs.
-    if _is_local(name):
+    if Path(name).is_dir() or cached_revision(name):
         logging.disable_progress_bar()
     try:
         yield
@@ -37,13 +37,25 @@ def loading_from_hub(name: str, what: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _is_local(name: str) -> bool:
+def cached_revision(name: str) -> str:
+    """The commit that a hub name was last loaded from. Empty for a folder, or if unknown."""
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        return Path(name).is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+        config = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
     except ValueError:
-        return False
+        return ""
+    return Path(config).parent.name if isinstance(config, str) else ""
+
+
+def revision_advice(name: str, revision: str | None) -> str:
+    """A sentence to end an error with, on how to get weights back that the hub has replaced."""
+    if not revision:
+        return ""
+    return (
+        f" If {name} has changed on the hub, `hf download {name} --revision {revision}` "
+        "gives a folder with the weights of that time."
+    )
 
 
 def _cause(name: str, error: Exception) -> str:

@@ -1,14 +1,16 @@
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 from peft import PeftModel
 
 import workbench as wb
+from tests.tiny import tiny_lm
 from workbench.parametric.bank import Bank
 from workbench.parametric.hyper_training import factor_error, output_losses
 from workbench.parametric.hypernetwork import passage_states
+from workbench.store.contents import read_arrays, read_notes, write_arrays
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +121,66 @@ def test_a_stored_hypernetwork_is_reopened(chat_lm, bank, demo, tmp_path, monkey
     again = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
     unseen = demo.passages[5]
     assert again.adapters([unseen])[unseen.id]._key == first.adapters([unseen])[unseen.id]._key
+
+
+@pytest.mark.parametrize("merge", ["mean", "average_factors"])
+def test_it_loads_without_its_bank_or_model(merge, lm_folder, demo, tmp_path):
+    lm, unseen = wb.load_model(lm_folder), demo.passages[2:4]
+    bank = wb.parameterize(lm, demo.passages[:4], steps=1, max_passage_tokens=20)
+    options = {"warmup_steps": 2, "steps": 0, "merge": merge, "max_passage_tokens": 9}
+    trained = wb.adapters.train_hypernetwork(
+        lm, bank, passages=demo.passages[:2], out=tmp_path, **options
+    )
+    state = torch.get_rng_state()
+    wb.adapters.load_hypernetwork(tmp_path, lm=lm)
+    assert torch.equal(torch.get_rng_state(), state)
+    loaded = wb.adapters.load_hypernetwork(tmp_path)
+    assert loaded.merge_rule == merge
+    assert loaded.history.equals(trained.history)
+    assert loaded.adapters(unseen)._described() == trained.adapters(unseen)._described()
+    assert loaded.relative_error(bank=bank, passages=unseen) == trained.relative_error(bank, unseen)
+    with pytest.raises(wb.WorkbenchError, match="was trained on"):
+        loaded.adapters(demo.passages[1:3])
+    with pytest.raises(wb.WorkbenchError, match="other weights"):
+        wb.adapters.load_hypernetwork(tmp_path, lm=tiny_lm(seed=1))
+
+
+def test_finished_weights_that_do_not_fit_are_kept(chat_lm, bank, tmp_path):
+    options, path = (
+        {"warmup_steps": 1, "steps": 0, "out": tmp_path},
+        tmp_path / "weights.safetensors",
+    )
+    wb.adapters.train_hypernetwork(chat_lm, bank, **options)
+    arrays, notes = read_arrays(path), read_notes(path)
+    narrower = {name: array[:-1] for name, array in arrays.items()}
+    rescaled = {module: {**own, "scale": 3} for module, own in notes["targets"].items()}
+    for contents in ((narrower, notes), (arrays, {**notes, "targets": rescaled})):
+        write_arrays(path, *contents)
+        before = path.read_bytes()
+        with pytest.raises(wb.WorkbenchError, match="Nothing was changed"):
+            wb.adapters.train_hypernetwork(chat_lm, bank, **options)
+        assert path.read_bytes() == before
+
+
+def test_its_identity_outlasts_a_new_field_but_not_other_texts_or_weights(chat_lm, bank, tmp_path):
+    @dataclass(frozen=True)
+    class LaterPassage(wb.Passage):
+        language: str = "en"
+
+    def train(adapters, passages):
+        wb.adapters.train_hypernetwork(
+            chat_lm, Bank(adapters, passages), warmup_steps=1, steps=0, out=tmp_path
+        )
+
+    adapters, passages = bank.values(), bank.passages.values()
+    train(adapters, passages)
+    train(adapters, [LaterPassage(**vars(own)) for own in passages])
+    for other in (
+        (adapters, [replace(own, pairs=()) for own in passages]),
+        ([own.scaled(2) for own in adapters], passages),
+    ):
+        with pytest.raises(wb.WorkbenchError, match="differs in bank"):
+            train(*other)
 
 
 def test_it_learns_each_adapter_of_a_bank_that_merges_them(chat_lm, bank):

@@ -59,13 +59,13 @@ def resume(kind, folder, makers):
 
 
 @pytest.fixture
-def load(kind, folder, resume, lm):
+def load(kind, folder, lm, chat_lm):
     loaders = {
         "run": partial(wb.load_run, lm=lm),
         "audit": wb.load_audit,
         "cache": lambda path: dict(wb.load_cache(path)),
         "bank": wb.load_adapters,
-        "hypernetwork": lambda _: resume(),
+        "hypernetwork": partial(wb.adapters.load_hypernetwork, lm=chat_lm),
         "parametric": wb.load_audit,
     }
     return partial(loaders[kind], folder)
@@ -117,14 +117,19 @@ def test_missing_and_mistyped_entries_of_a_manifest(kind, folder, load):
         path.write_text(json.dumps(content))
 
     assert refusals(load, write, damaged_copies(whole, 1)) == 4 * len(whole)
-    if kind in ("run", "cache", "bank"):  # The others read nothing deeper.
+    if kind in ("run", "cache", "bank", "hypernetwork"):  # The others read nothing deeper.
         assert refusals(load, write, damaged_copies(whole, 3)) > 4 * len(whole)
 
 
 @pytest.mark.parametrize(
-    ("kind", "file"), [("audit", "tokens.safetensors"), ("parametric", "arrays.safetensors")]
+    ("kind", "file"),
+    [
+        ("audit", "tokens.safetensors"),
+        ("parametric", "arrays.safetensors"),
+        ("hypernetwork", "weights.safetensors"),
+    ],
 )
-def test_missing_and_mistyped_notes_of_an_audit(file, folder, load):
+def test_missing_and_mistyped_notes(file, folder, load):
     arrays, notes = read_arrays(folder / file), read_notes(folder / file)
     write = partial(write_arrays, folder / file, arrays)
     assert refusals(load, write, damaged_copies(notes, 1)) > 2 * len(notes)
@@ -157,6 +162,78 @@ def test_files_with_other_contents_are_refused_and_then_made_again(folder, load,
         write_arrays(path, {"other": np.ones(2)}, notes={})
     resume()
     load()
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def as_of_an_older_release(folder, **entries):
+    manifest = json.loads((folder / "manifest.json").read_text()) | entries
+    manifest["libraries"]["injection-workbench"] = "0.0.1"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return manifest["libraries"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_another_releases_finished_folder_is_reopened_unchanged(folder, resume):
+    as_of_an_older_release(folder)
+    before = snapshot(folder)
+    with pytest.warns(wb.WorkbenchWarning, match="written by injection-workbench 0.0.1"):
+        resume()
+    assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize("harm", [os.remove, partial(os.truncate, length=9)], ids=["lost", "cut"])
+@pytest.mark.parametrize("kind", ["run", "audit", "bank", "hypernetwork", "parametric"])
+def test_another_releases_finished_folder_is_not_repaired(harm, folder, resume):
+    as_of_an_older_release(folder)
+    harm(next(folder.rglob("*.safetensors")))
+    before = snapshot(folder)
+    refused(resume, "0.0.1, so this release does not repair it")
+    assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_resumed_folder_names_both_releases(folder, resume):
+    older = as_of_an_older_release(folder, complete=False)
+    resume()
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["complete"]
+    assert manifest["libraries"] == manifests.library_versions()
+    assert manifest["earlier_libraries"] == [older]
+
+
+@pytest.mark.parametrize("kind", ["bank"])
+def test_an_extended_bank_names_both_releases_and_is_still_not_repaired(
+    folder, resume, chat_lm, demo
+):
+    older, (shard,) = as_of_an_older_release(folder), folder.glob("shards/*")
+    wb.parameterize(chat_lm, demo.passages[:3], steps=1, out=folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["libraries"] == manifests.library_versions()
+    assert manifest["earlier_libraries"] == [older]
+    shard.unlink()
+    refused(resume, "does not repair")
+
+
+@pytest.mark.parametrize("kind", ["run"])
+def test_a_run_that_lacks_a_later_setting_is_upgraded_as_it_is_read(
+    folder, load, resume, monkeypatch
+):
+    path = folder / "manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["identity"]["settings"]["patience"]
+    path.write_text(json.dumps(manifest))
+    refused(load, "lack patience")
+    refused(resume, "differs in settings.patience")
+    monkeypatch.setitem(manifests.FORMAT_VERSIONS, "run", 2)
+    monkeypatch.setitem(
+        manifests.UPGRADES, ("run", 1), lambda old: old["identity"]["settings"].update(patience=3)
+    )
+    before = snapshot(folder)
+    assert load().settings == resume().settings
+    assert snapshot(folder) == before
 
 
 @pytest.mark.parametrize("kind", KINDS)

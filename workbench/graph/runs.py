@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +22,10 @@ from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
 from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
 from workbench.graph.trainer import Trainer
-from workbench.lm.identity import checkpoint_id, model_provenance
-from workbench.lm.loading import load_model
+from workbench.hub import cached_revision, revision_advice
 from workbench.lm.model import LanguageModel, check_lm
+from workbench.lm.stored import model_record, stored_model
 from workbench.store.contents import (
-    DamagedFileError,
     interpreting,
     read_arrays,
     read_table,
@@ -105,28 +103,26 @@ def _lead_or_assist(model: GraphModel, lead: Callable[[], None]) -> None:
 
 def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
     checkpoint = folder.path / _CHECKPOINT
-    if not (folder.complete and _reopened(model, folder)):
+
+    def restored(path: Path) -> GraphModel:
+        # The weights come last: if anything is damaged, training must start from the untrained ones.
+        _read_splits(path, folder.manifest)
+        _restore(model, path)
+        return model
+
+    if folder.reopen(restored) is None:
         Trainer(model, checkpoint).fit()
         write_arrays(folder.path / "weights.safetensors", _weights(model))
         write_table(folder.path / "history.parquet", model.history)
         for name, part in model.splits._asdict().items():
             write_table(folder.path / f"{name}.parquet", examples_to_table(part))
-        lm, data = model.lm, model.splits.train
+        data, revision = model.splits.train, cached_revision(model.settings.text_encoder)
         folder.update(
             complete=True,
-            model={"name": lm.name, "checkpoint": checkpoint_id(lm), "prompt": lm._prompter.style},
+            model={**model_record(model.lm), "text_encoder_revision": revision},
             data={"name": data.name, "notes": data.notes},
         )
     checkpoint.unlink(missing_ok=True)
-
-
-def _reopened(model: GraphModel, folder: OpenFolder) -> bool:
-    with suppress(DamagedFileError):
-        # The weights come last: if anything is damaged, training must start from the untrained ones.
-        _read_splits(folder.path, folder.manifest)
-        _restore(model, folder.path)
-        return True
-    return False
 
 
 def _weights(model: GraphModel) -> dict[str, np.ndarray]:
@@ -152,7 +148,7 @@ def load_run(
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "run")
     with interpreting(folder / MANIFEST):
-        settings, trained_on = Settings(**manifest["identity"]["settings"]), manifest["model"]
+        settings = Settings(**manifest["identity"]["settings"])
     # A default in its place would build another network than the one that was trained.
     if lacking := [name for name in vars(settings) if name not in manifest["identity"]["settings"]]:
         raise WorkbenchError(
@@ -165,34 +161,12 @@ def load_run(
             f"{folder} was trained with your own {preview(needed) or 'modules: none'}. "
             "Pass just those, as in encoder=MyEncoder()."
         )
-    if lm is None:
-        try:
-            lm = load_model(trained_on["name"], prompt=trained_on["prompt"])
-        except WorkbenchError as error:
-            raise WorkbenchError(
-                f"{error} If the run's model has moved, load it and pass it as lm=."
-            ) from error
-    if checkpoint_id(lm) != trained_on["checkpoint"]:
-        raise WorkbenchError(
-            f"{folder} was trained on other weights ({trained_on['name']}) than those of {lm.name}."
-        )
-    if lm._prompter.style != trained_on["prompt"]:
-        raise WorkbenchError(
-            f"{folder} was trained with another prompt: load the model with prompt={trained_on['prompt']!r}."
-        )
-    then, now = manifest["identity"]["model"], model_provenance(lm)
-    if then["dtype"] != now["dtype"]:
-        warn(
-            f"{folder} was trained in {then['dtype']}, so results in {lm.dtype} can differ slightly."
-        )
-    elif then.get("weights") != now["weights"]:
-        warn(
-            f"Some weights of {lm.name} are not those that {folder} was trained on. Were they edited?"
-        )
+    lm = stored_model(folder, manifest, lm)
     encoder = load_text_encoder(text_encoder or settings.text_encoder)
     if encoder.weights_id != manifest["identity"]["text_encoder"]:
         raise WorkbenchError(
             f"{folder} was trained with other text-encoder weights than those of {encoder.name}."
+            + revision_advice(settings.text_encoder, manifest["model"].get("text_encoder_revision"))
         )
     model = GraphModel(lm, settings, _read_splits(folder, manifest), encoder, modules)
     _restore(model, folder)

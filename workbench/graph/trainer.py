@@ -173,7 +173,8 @@ class Trainer:
             for group, values in groups.items()
             for name, value in values.items()
         }
-        write_arrays(self.checkpoint, arrays, [self.step, self.recent_losses, self.history])
+        notes = {"step": self.step, "recent_losses": self.recent_losses, "history": self.history}
+        write_arrays(self.checkpoint, arrays, notes)
 
     def _resume(self) -> None:
         if self.checkpoint is None:
@@ -184,7 +185,8 @@ class Trainer:
             return  # Starting from step 0 gives the same result.
         groups: dict[str, dict[str, Any]] = {}
         with interpreting(self.checkpoint):
-            self.step, self.recent_losses, self.history = notes
+            self.step, self.history = notes["step"], notes["history"]
+            self.recent_losses = notes["recent_losses"]
             for key, array in arrays.items():
                 group, name = key.split("/", 1)
                 groups.setdefault(group, {})[name] = torch.tensor(array)

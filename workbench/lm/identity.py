@@ -1,20 +1,84 @@
 """What tells one model from another, for stored work and for adapters."""
 
 import json
+import math
 import uuid
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError
+from torch import Tensor
+
+from workbench.errors import WorkbenchError, warn
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter
+from workbench.hub import revision_advice
+from workbench.lm.adapters import Adapter, Base
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
 
 _NOT_BEHAVIOUR = ("_name_or_path", "architectures", "dtype", "transformers_version")
+# Just above what rounding to bfloat16 and to float16 can add up to.
+_ROUNDING = {"rel_tol": 0.005, "abs_tol": 1e-7}
+_LARGEST_FLOAT16 = 65504.0
+
+
+@dataclass(frozen=True)
+class KnownBase(Base):
+    """A base model whose weights were seen, so that it is recognised in any dtype.
+
+    A number's float16 and bfloat16 roundings do not determine each other, so no hash of values
+    fits both. Between float16 and another dtype, the `signs` of the sampled weights must be equal,
+    and each weight's mean magnitude, in `magnitudes`, within rounding.
+    """
+
+    dtype: str = ""
+    revision: str = ""
+    signs: str = ""
+    magnitudes: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, lm: "LanguageModel") -> "KnownBase":
+        return cls(lm.name, checkpoint_id(lm), _dtype_name(lm), lm._revision, *_sketch(lm))
+
+    @classmethod
+    def stored(cls, manifest: Mapping[str, Any], entry: str) -> "KnownBase":
+        """From a manifest whose `entry` came from `record`."""
+        record = manifest[entry]
+        return cls(
+            record["name"],
+            record["checkpoint"],
+            manifest["identity"]["model"]["dtype"],
+            str(record.get("revision", "")),
+            str(record.get("signs", "")),
+            tuple(map(float, record.get("magnitudes", ()))),
+        )
+
+    def record(self) -> dict[str, Any]:
+        """For a manifest, whose identity has the dtype."""
+        return {name: value for name, value in asdict(self).items() if name != "dtype"}
+
+    def check(self, lm: "LanguageModel", trained: str) -> None:
+        """Refuse other weights, and warn of another dtype. `trained` begins the message."""
+        if not self._has_weights_of(lm):
+            raise WorkbenchError(
+                f"{trained} on other weights ({self.name}) than those of {lm.name}."
+                + revision_advice(self.name, self.revision)
+            )
+        if self.dtype != _dtype_name(lm):
+            warn(f"{trained} in {self.dtype}, so results in {lm.dtype} can differ slightly.")
+
+    def _has_weights_of(self, lm: "LanguageModel") -> bool:
+        if self.checkpoint == checkpoint_id(lm):
+            return True
+        if (self.dtype == "float16") == (_dtype_name(lm) == "float16"):
+            return False
+        signs, magnitudes = _sketch(lm)
+        return (signs, len(magnitudes)) == (self.signs, len(self.magnitudes)) and all(
+            math.isclose(now, then, **_ROUNDING)
+            for now, then in zip(magnitudes, self.magnitudes, strict=True)
+        )
 
 
 def checkpoint_id(lm: "LanguageModel") -> str:
@@ -22,10 +86,29 @@ def checkpoint_id(lm: "LanguageModel") -> str:
 
     It hashes a sample of each weight, and so can miss a small edit.
     """
-    samples = [
+    return _unordered_hash(sample.bfloat16() for sample in _samples(lm))
+
+
+def _sketch(lm: "LanguageModel") -> tuple[str, tuple[float, ...]]:
+    samples = [sample.detach().float().cpu() for sample in _samples(lm)]
+    means = (sample.nan_to_num().abs().clamp(max=_LARGEST_FLOAT16).mean() for sample in samples)
+    # The sign bit outlasts even a rounding to zero.
+    signs = _unordered_hash(sample.signbit() for sample in samples)
+    return signs, tuple(sorted(float(f"{mean:.5g}") for mean in means))
+
+
+def _samples(lm: "LanguageModel") -> list[Tensor]:
+    return [
         weight.flatten()[:: max(1, weight.numel() // 4093)] for weight in lm.hf_model.parameters()
     ]
-    return fingerprint(sorted(tensor_fingerprint({"": sample.bfloat16()}) for sample in samples))
+
+
+def _unordered_hash(tensors: Iterable[Tensor]) -> str:
+    return fingerprint(sorted(tensor_fingerprint({"": tensor}) for tensor in tensors))
+
+
+def _dtype_name(lm: "LanguageModel") -> str:
+    return str(lm.dtype).removeprefix("torch.")
 
 
 def model_details(lm: "LanguageModel") -> dict[str, str]:
@@ -33,7 +116,7 @@ def model_details(lm: "LanguageModel") -> dict[str, str]:
     return {
         "checkpoint": checkpoint_id(lm),
         "prompt": lm._prompter.style,
-        "dtype": str(lm.dtype).removeprefix("torch."),
+        "dtype": _dtype_name(lm),
     }
 
 
@@ -47,7 +130,7 @@ def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
         "config": {key: value for key, value in config.items() if key not in _NOT_BEHAVIOUR},
         "tokenizer": fingerprint(sorted(lm.tokenizer.get_vocab().items())),
         "template": asdict(lm._prompter.template),
-        "dtype": str(lm.dtype).removeprefix("torch."),
+        "dtype": _dtype_name(lm),
     }
     # What a hook does cannot be known, so work done under one never matches stored work.
     return {**record, "hooks": uuid.uuid4().hex} if lm._points.in_use else record
@@ -59,15 +142,9 @@ def check_adapters(lm: "LanguageModel", adapters: Iterable[Adapter]) -> None:
     if not all(isinstance(adapter, Adapter) for adapter in adapters):
         raise WorkbenchError("Adapters must come from a bank, as bank[id] or bank.of(passages).")
     for base in {adapter._base for adapter in adapters}:
-        if base.checkpoint and base.checkpoint != checkpoint_id(lm):
-            raise WorkbenchError(
-                f"These adapters were trained on other weights ({base.name}) than those of {lm.name}."
-            )
-        if (
-            not base.checkpoint
-            and base.name
-            and PurePath(base.name).name.lower() != PurePath(lm.name).name.lower()
-        ):
+        if isinstance(base, KnownBase):
+            base.check(lm, "These adapters were trained")
+        elif base.name and PurePath(base.name).name.lower() != PurePath(lm.name).name.lower():
             raise WorkbenchError(
                 f"These adapters name {base.name} as their base model, not {lm.name}. If that is the "
                 "same model, open them with check_base=False."

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from workbench.errors import WorkbenchError, check_choice, first_line, preview, warn
 from workbench.files import PathLike
-from workbench.hub import full_name, loading_from_hub
+from workbench.hub import cached_revision, full_name, loading_from_hub
 from workbench.lm.families import family_of
 from workbench.lm.forward import frozen
 from workbench.lm.model import LanguageModel
@@ -65,6 +65,8 @@ def load_model(
         )
     lm = LanguageModel(hf_model, tokenizer, name=name, prompt=prompt)
     lm.gradient_checkpointing = gradient_checkpointing
+    # A model that the user loaded may be of any revision.
+    lm._revision = "" if isinstance(model, nn.Module) else cached_revision(name)
     if lm.device.type == "cpu" and lm.dtype != torch.float32 and dtype is None:
         warn(
             f"This model is in {lm.dtype} on the CPU, which can be 200 times slower and rounds away "

@@ -34,6 +34,7 @@ class LanguageModel:
         self.hf_model = hf_model
         self.tokenizer = tokenizer
         self.name = name
+        self._revision = ""  # The hub's commit, if `load_model` read the weights from there.
         self._family = family_of(hf_model.config.model_type, name)
         self._blocks: nn.ModuleList = hf_model.base_model.get_submodule(self._family.blocks)
         in_blocks = set(self._blocks.modules())

@@ -18,6 +18,7 @@ from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import Factors, FlatFactors, Layout
+from workbench.lm.identity import KnownBase
 from workbench.parametric.bank import Bank
 from workbench.parametric.peft_folders import CONFIG, read_peft
 from workbench.store.contents import (
@@ -132,7 +133,8 @@ def load_adapters(
         if passages is not None:
             raise WorkbenchError(f"{root} already knows its passages, so passages= does not apply.")
         manifest = read_manifest(root, "bank")
-        base = Base(manifest["base"]["name"], manifest["base"]["checkpoint"])
+        with interpreting(root / MANIFEST):
+            base = KnownBase.stored(manifest, "base")
         return open_shards(shard_paths(root), base, order=manifest["ids"])
     folders = sorted((config.parent for config in root.rglob(CONFIG)), key=_natural_order)
     if not folders:

@@ -1,7 +1,6 @@
 """Train the hypernetwork to imitate a bank: LM loss + 0.01 KL to its outputs + 100 MSE to its factors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,18 +22,17 @@ from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.bank import Bank
 from workbench.parametric.cohort import with_factors
-from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, passage_states
+from workbench.parametric.hyper_files import read_hypernetwork, store_hypernetwork
+from workbench.parametric.hypernetwork import (
+    FactorNetwork,
+    Hypernetwork,
+    passage_states,
+    targets_like,
+)
 from workbench.parametric.losses import all_token_logits, training_budget
 from workbench.parametric.merging import MERGE_RULES
 from workbench.parametric.samples import schedule, training_rows
 from workbench.progress import progress_bar
-from workbench.store.contents import (
-    DamagedFileError,
-    read_arrays,
-    read_table,
-    write_arrays,
-    write_table,
-)
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
 
@@ -62,7 +60,7 @@ def train_hypernetwork(
     `warmup_steps` fit the factors alone, which needs no language model; then `steps` use all three
     losses. `merge` is how a question's adapters will be combined: they are so alike that their
     "sum" overshoots. With "average_factors", updates are not scaled by alpha/r, as upstream.
-    With `out`, a finished hypernetwork is kept, and the same call reopens it.
+    With `out`, a finished hypernetwork is kept, and the same call or `load_hypernetwork` reopens it.
     """
     check_lm(lm)
     check_choice("merge rule", merge, MERGE_RULES)
@@ -80,12 +78,12 @@ def train_hypernetwork(
     bank.of(chosen)  # For its checks only, as it may merge them.
     teachers = [bank[passage.id] for passage in chosen]
     check_adapters(lm, teachers)
+    targets = targets_like(teachers[0].factors(), 1.0 if merge == "average_factors" else None)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = FactorNetwork(
-            teachers[0].factors(), lm.width, 1.0 if merge == "average_factors" else None
-        ).to(lm.device)
-    result = Hypernetwork(lm, network, chosen, max_passage_tokens, merge)
+        network = FactorNetwork(targets, lm.width).to(lm.device)
+    text_hashes = [fingerprint(passage.text) for passage in chosen]
+    result = Hypernetwork(lm, network, text_hashes, max_passage_tokens, merge)
     settings: dict[str, Any] = {
         "steps": steps,
         "warmup_steps": warmup_steps,
@@ -100,7 +98,7 @@ def train_hypernetwork(
             "model": model_provenance(lm),
             "bank": fingerprint(
                 [
-                    [repr(passage), adapter._key]
+                    [_texts(passage), adapter._key, float(adapter.weight)]
                     for passage, adapter in zip(chosen, teachers, strict=True)
                 ]
             ),
@@ -118,35 +116,28 @@ def train_hypernetwork(
             with writing(out, "hypernetwork", identity()) as folder:
                 workers.on_main(lambda: _reopen_or_fit(folder, result, fit))
         if workers.count() > 1:
-            _adopt(result, *workers.on_main(lambda: (_weights(result), result.history)))
+            result._adopt(*workers.on_main(lambda: (result._weights(), result.history)))
     return result
 
 
+def _texts(passage: Passage) -> list[Any]:
+    """Field by field, so that a stored identity outlasts a field that a later release adds."""
+    pairs = [[pair.question, pair.answer, pair.full_answer] for pair in passage.pairs]
+    return [passage.id, passage.text, passage.title, passage.rewrites, pairs]
+
+
 def _reopen_or_fit(folder: OpenFolder, result: Hypernetwork, fit: Callable[[], None]) -> None:
-    weights, history = folder.path / "weights.safetensors", folder.path / "history.parquet"
-    if folder.complete:
-        with suppress(DamagedFileError):
-            stored = read_arrays(weights)
-            if _shapes(stored) == _shapes(_weights(result)):
-                _adopt(result, stored, read_table(history))
-                return
-    fit()
-    write_table(history, result.history)
-    write_arrays(weights, _weights(result))
-    folder.update(complete=True)
-
-
-def _weights(result: Hypernetwork) -> dict[str, np.ndarray]:
-    return {name: value.cpu().numpy() for name, value in result._network.state_dict().items()}
-
-
-def _shapes(weights: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in weights.items()}
-
-
-def _adopt(result: Hypernetwork, weights: dict[str, np.ndarray], history: pd.DataFrame) -> None:
-    result._network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    result.history = history
+    stored = folder.reopen(lambda path: read_hypernetwork(path, folder.manifest, result.lm))
+    if stored is None:
+        fit()
+        store_hypernetwork(result, folder)
+    elif stored._network.targets != result._network.targets:
+        raise WorkbenchError(
+            f"{folder.path} holds a hypernetwork for adapters of another form than the bank's. "
+            "Nothing was changed: choose another folder."
+        )
+    else:
+        result._adopt(stored._weights(), stored.history)
 
 
 @torch.enable_grad()

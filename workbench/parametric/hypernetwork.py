@@ -1,9 +1,10 @@
 """DyP-RAG's hypernetwork: a passage's adapter from its hidden state, with no training per passage."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
@@ -13,9 +14,9 @@ from workbench.data.records import Passage
 from workbench.display import card_html, format_bytes
 from workbench.errors import WorkbenchError, preview
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.lm.adapters import Adapter, Base
+from workbench.lm.adapters import Adapter
 from workbench.lm.factors import Factors, LowRank, joined
-from workbench.lm.identity import checkpoint_id
+from workbench.lm.identity import KnownBase
 from workbench.lm.logits import final_norm
 from workbench.lm.model import LanguageModel
 from workbench.lm.reading import read_all
@@ -56,21 +57,39 @@ def passage_states(
     return nn.functional.normalize(final_norm(lm, residuals).float(), dim=1).to(lm.device)
 
 
+class Target(NamedTuple):
+    """The form of the update that is made for one module."""
+
+    inputs: int
+    outputs: int
+    rank: int
+    scale: float
+
+
+def targets_like(example: Factors, scale: float | None) -> dict[str, Target]:
+    return {
+        module: Target(
+            own.a.shape[1], len(own.b), len(own.a), own.scale if scale is None else scale
+        )
+        for module, own in example.items()
+    }
+
+
 class FactorNetwork(nn.Module):
     """For each projection and factor, two bias-free layers over the state and the layer's index."""
 
-    def __init__(self, example: Factors, width: int, scale: float | None) -> None:
+    def __init__(self, targets: Mapping[str, Target], width: int) -> None:
         super().__init__()
+        self.targets = targets
         self.shapes = {
-            module: (update.a.shape, update.b.shape) for module, update in example.items()
+            module: (torch.Size((own.rank, own.inputs)), torch.Size((own.outputs, own.rank)))
+            for module, own in targets.items()
         }
-        self.scales = {
-            module: update.scale if scale is None else scale for module, update in example.items()
-        }
+        self.scales = {module: own.scale for module, own in targets.items()}
         self.groups: dict[str, list[str]] = {}
-        for module in sorted(example, key=layer_and_projection):
+        for module in sorted(targets, key=layer_and_projection):
             self.groups.setdefault(layer_and_projection(module)[1], []).append(module)
-        self.depth = 1 + max(layer_and_projection(module)[0] for module in example)
+        self.depth = 1 + max(layer_and_projection(module)[0] for module in targets)
         self.heads = nn.ModuleList(
             nn.Sequential(
                 nn.Linear(width + 1, _HIDDEN_WIDTH, bias=False),
@@ -131,22 +150,25 @@ class FactorNetwork(nn.Module):
 
 
 class Hypernetwork:
-    """Made by `train_hypernetwork`. `history` has its three losses by step."""
+    """Made by `train_hypernetwork` or `load_hypernetwork`. `history` has its three losses by step.
+
+    `merge_rule` is how the adapters that it makes are combined.
+    """
 
     def __init__(
         self,
         lm: LanguageModel,
         network: FactorNetwork,
-        trained_on: Iterable[Passage],
+        text_hashes: Iterable[str],
         max_tokens: int,
-        merge: str,
+        merge_rule: str,
     ) -> None:
         self.lm = lm
-        self.merge = merge
+        self.merge_rule = merge_rule
         self._network = network
         self._max_tokens = max_tokens
         self.history = pd.DataFrame()
-        self._seen = {passage.text for passage in trained_on}
+        self._seen = set(text_hashes)
 
     @property
     def bytes(self) -> int:
@@ -155,7 +177,7 @@ class Hypernetwork:
     def adapters(self, passages: Iterable[Passage]) -> Bank:
         """A bank for passages that it was not trained on. Factors are computed when used."""
         passages = list(passages)
-        if seen := [passage.id for passage in passages if passage.text in self._seen]:
+        if seen := [own.id for own in passages if fingerprint(own.text) in self._seen]:
             raise WorkbenchError(
                 f"The hypernetwork was trained on {preview(seen)}, and is only judged on other passages."
             )
@@ -163,7 +185,7 @@ class Hypernetwork:
             raise WorkbenchError("There are no passages to make adapters for.")
         states = passage_states(self.lm, passages, self._max_tokens)
         weights = [tensor_fingerprint(self._network.state_dict()), self._network.scales]
-        base = Base(self.lm.name, checkpoint_id(self.lm))
+        base = KnownBase.of(self.lm)
         return Bank(
             (
                 Adapter(
@@ -175,10 +197,10 @@ class Hypernetwork:
                 for passage, state in zip(passages, states, strict=True)
             ),
             passages,
-            merge_rule=self.merge,
+            merge_rule=self.merge_rule,
         )
 
-    def relative_error(self, trained: Bank, passages: Iterable[Passage]) -> float:
+    def relative_error(self, bank: Bank, passages: Iterable[Passage]) -> float:
         """On unseen passages, its updates' squared error over the trained updates' squared norm.
 
         1 is no better than no adapter. Raw factors would flatter it, as all share their initial A.
@@ -186,12 +208,19 @@ class Hypernetwork:
         error = norm = 0.0
         for key, adapter in self.adapters(passages).items():
             ours = adapter.factors()
-            for module, theirs in trained[key].factors().items():
+            for module, theirs in bank[key].factors().items():
                 error += (
                     update_norm(joined([ours[module], theirs._replace(scale=-theirs.scale)])) ** 2
                 )
                 norm += update_norm(theirs) ** 2
         return error / norm
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return {name: value.cpu().numpy() for name, value in self._network.state_dict().items()}
+
+    def _adopt(self, weights: Mapping[str, np.ndarray], history: pd.DataFrame) -> None:
+        self._network.load_state_dict({name: torch.tensor(own) for name, own in weights.items()})
+        self.history = history
 
     @torch.no_grad()
     def _generate(self, state: Tensor, modules: Collection[str] | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError, check_counts, preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Base
-from workbench.lm.identity import checkpoint_id, model_provenance
+from workbench.lm.identity import KnownBase, model_provenance
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
 from workbench.parametric.augmentation import checked_pairs
@@ -22,8 +22,8 @@ from workbench.parametric.cohort import count_tokens, train_cohort
 from workbench.parametric.samples import schedule, training_rows
 from workbench.parametric.settings import BankSettings, bank_settings
 from workbench.progress import note, progress_bar
-from workbench.store.contents import DamagedFileError, interpreting
-from workbench.store.folders import writing
+from workbench.store.contents import REPAIR_ADVICE, DamagedFileError, interpreting
+from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
 
 
@@ -64,31 +64,34 @@ def train_bank(
     together: int = 16,
 ) -> Bank:
     passages, pair_note = checked_pairs(passages, questions)
-    base, ids = Base(lm.name, checkpoint_id(lm)), [passage.id for passage in passages]
+    base, ids = KnownBase.of(lm), [passage.id for passage in passages]
     identity = {"settings": asdict(settings), "model": model_provenance(lm)}
     with workers.together():
         check_same_inputs(
             lambda: {"passages": fingerprint(list(map(asdict, passages))), "together": together}
         )
         with writing(out, "bank", identity) as folder:
-            stored = workers.on_main(lambda: _stored_passages(folder.path, base))
+            stored = workers.on_main(lambda: _stored_passages(folder, base))
             if changed := [own.id for own in passages if stored.get(own.id, own) != own]:
                 raise WorkbenchError(
                     f"{folder.path} holds adapters for {preview(changed)} that were trained on other text or "
                     "augmentation. Nothing was changed: choose another folder."
                 )
-            if pending := [passage for passage in passages if passage.id not in stored]:
-                _train_into(folder.path, lm, pending, settings, together, pair_note)
             listed, whole = folder.manifest["ids"] if folder.complete else [], {*stored, *ids}
+            if missing := [key for key in listed if key not in stored]:
+                folder.begin_repair(f"The shards of {preview(missing)} are missing.")
+            if pending := [passage for passage in passages if passage.id not in stored]:
+                folder.record_libraries()
+                _train_into(folder.path, lm, pending, settings, together, pair_note)
             if lost := [key for key in listed if key not in whole]:
                 warn(
                     f"{folder.path} has lost its adapters for {preview(lost)}, as a shard is missing or damaged. "
                     "Parameterize those passages again."
                 )
             known = [key for key in listed if key in whole]
-            folder.update(
-                complete=True, base=asdict(base), ids=list(dict.fromkeys([*known, *ids, *stored]))
-            )
+            held = list(dict.fromkeys([*known, *ids, *stored]))
+            if pending or held != listed:
+                folder.update(complete=True, base=base.record(), ids=held)
         return open_shards(shard_paths(folder.path), base, order=ids, keep_alive=folder)
 
 
@@ -142,13 +145,14 @@ def _passages_and_questions(data: Iterable[Any]) -> tuple[list[Passage], list[st
     return list(by_id.values()), questions
 
 
-def _stored_passages(folder: Path, base: Base) -> dict[str, Passage]:
+def _stored_passages(folder: OpenFolder, base: Base) -> dict[str, Passage]:
     stored: dict[str, Passage] = {}
-    for path in shard_paths(folder):
+    for path in shard_paths(folder.path):
         try:
             with interpreting(path):
                 stored |= open_shards([path], base).passages
-        except DamagedFileError:
+        except DamagedFileError as error:
+            folder.begin_repair(str(error).removesuffix(REPAIR_ADVICE))
             # Its passages are trained again when asked for.
             path.replace(path.with_suffix(".damaged"))
     return stored

@@ -1,0 +1,75 @@
+"""A hypernetwork on disk: its weights, with all that is needed to build the network again."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.files import PathLike
+from workbench.lm.model import LanguageModel
+from workbench.lm.stored import model_record, stored_model
+from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, Target
+from workbench.parametric.merging import MERGE_RULES
+from workbench.store.contents import (
+    interpreting,
+    read_arrays,
+    read_notes,
+    read_table,
+    write_arrays,
+    write_table,
+)
+from workbench.store.folders import OpenFolder
+from workbench.store.manifest import read_manifest
+
+_WEIGHTS = "weights.safetensors"
+_HISTORY = "history.parquet"
+
+
+def store_hypernetwork(result: Hypernetwork, folder: OpenFolder) -> None:
+    notes = {
+        "targets": {module: own._asdict() for module, own in result._network.targets.items()},
+        "text_hashes": sorted(result._seen),
+    }
+    write_table(folder.path / _HISTORY, result.history)
+    write_arrays(folder.path / _WEIGHTS, result._weights(), notes)
+    folder.update(complete=True, model=model_record(result.lm))
+
+
+def load_hypernetwork(path: PathLike, *, lm: LanguageModel | None = None) -> Hypernetwork:
+    """Reopen a trained hypernetwork, without its bank. Pass `lm` to reuse a loaded model, or if moved."""
+    folder = Path(path).expanduser()
+    manifest = read_manifest(folder, "hypernetwork")
+    return read_hypernetwork(folder, manifest, stored_model(folder, manifest, lm))
+
+
+def read_hypernetwork(folder: Path, manifest: Mapping[str, Any], lm: LanguageModel) -> Hypernetwork:
+    settings, path = manifest["identity"]["settings"], folder / _WEIGHTS
+    check_choice("stored merge rule", settings["merge"], MERGE_RULES)
+    check_counts(max_passage_tokens=settings["max_passage_tokens"])
+    weights, notes = read_arrays(path), read_notes(path)
+    # Without memory, until the stored sizes are known to be those of the stored weights.
+    with interpreting(path), torch.device("meta"):
+        network = FactorNetwork(
+            {module: _target(**own) for module, own in notes["targets"].items()}, lm.width
+        )
+        result = Hypernetwork(
+            lm, network, notes["text_hashes"], settings["max_passage_tokens"], settings["merge"]
+        )
+    if {name: array.shape for name, array in weights.items()} != {
+        name: value.shape for name, value in network.state_dict().items()
+    }:
+        # Not as damage, which training would repair by replacing them.
+        raise WorkbenchError(
+            f"The weights in {folder} do not fit the hypernetwork that it describes. Nothing was "
+            "changed: restore it from a copy, or choose another folder."
+        )
+    network.to_empty(device=lm.device)
+    result._adopt(weights, read_table(folder / _HISTORY))
+    return result
+
+
+def _target(inputs: int, outputs: int, rank: int, scale: float) -> Target:
+    check_counts(inputs=inputs, outputs=outputs, rank=rank)
+    return Target(inputs, outputs, rank, float(scale))
