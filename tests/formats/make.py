@@ -5,9 +5,10 @@ Run it once for each new format version, and never change what it wrote for a re
 
 import json
 import os
-import shutil
 import sys
 import warnings
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,16 +17,25 @@ import numpy as np
 import probes
 import workbench as wb
 from tests.tiny import save_tiny_text_encoder, tiny_lm, toy_examples
+from workbench import cli
+from workbench.graph.trainer import Trainer
 
-SIZES = {"width": 4, "heads": 1, "projector_width": 4, "max_steps": 2, "pretrain_steps": 2}
-# One for each kind of network, as each has its own weights' names.
+SIZES = {"width": 4, "heads": 1, "projector_width": 4, "max_steps": 2}
+# One for each kind of network and of pooler, as each has its own weights' names.
 RUNS = {
-    "g-retriever": {"lora": True},
-    "constant": {},
-    "question-only": {},
-    "two-stage": {"encoder": "gcn", "pooler": "virtual"},
-    "age": {"encoder": "gat", "pooler": "sag"},
+    "run-g-retriever": ("g-retriever", {"lora": True}),
+    "run-constant": ("constant", {}),
+    "run-question-only": ("question-only", {}),
+    "run-two-stage": ("two-stage", {"encoder": "gcn", "pooler": "virtual", "pretrain_steps": 2}),
+    "run-age": ("age", {"encoder": "gat", "pooler": "sag"}),
+    **{
+        f"run-{pooler}": ("g-retriever", {"layers": 1, "pooler": pooler})
+        for pooler in ("diffpool", "mincut", "topk", "nodes")
+    },
 }
+UNFINISHED = "unfinished-run"
+AUDITS = ("audit", "command")
+PROBES = ("RidgeProbe", "RidgeRegressionProbe", "LogisticProbe", "MassMeanProbe", "MLPProbe")
 SITES = ["soft_token", "blocks.0.mlp.hook_post"]
 
 
@@ -39,35 +49,120 @@ def relative_names():
     return patch("workbench.hub.Path", _Unresolved)
 
 
-def train(lm, data, method):
-    sizes = {
-        name: size
-        for name, size in SIZES.items()
-        if method == "two-stage" or name != "pretrain_steps"
-    }
+def train(lm, method, settings, out):
     return wb.train(
-        method, lm, data, text_encoder="encoder", out=f"run-{method}", **sizes, **RUNS[method]
+        method, lm, toy_examples(44), text_encoder="encoder", out=out, **SIZES, **settings
     )
+
+
+def train_validating_each_step(lm, out):
+    return train(lm, "g-retriever", {"validate_every": 1, "learning_rate": 0.1}, out)
+
+
+def audit(lm, out):
+    model = wb.load_run("run-g-retriever", lm=lm, text_encoder="encoder")
+    return wb.audit(model, interventions=[], max_new_tokens=2, out=out)
+
+
+def audit_command(_lm, out):
+    settings = [
+        f"--set={name}={value}" for name, value in {**SIZES, "text_encoder": "encoder"}.items()
+    ]
+    options = "--model lm --device cpu --limit 60 --interventions real --max-new-tokens 2"
+    assert cli.main(["audit", "demo", *options.split(), *settings, "--out", out]) == 0
+
+
+def capture(lm, out):
+    model = wb.load_run("run-g-retriever", lm=lm, text_encoder="encoder")
+    wb.capture(model, model.splits.test[:3], SITES, out=out)
+
+
+def capture_each_token(lm, out):
+    wb.capture(lm, ["the cat sat", "a dog"], SITES[1], at="prompt", each_token=True, out=out)
+
+
+def parameterize(lm, out):
+    wb.parameterize(lm, wb.load_data("demo").passages[:2], steps=1, out=out)
+
+
+def train_hypernetwork(lm, out):
+    bank = wb.load_adapters("bank")
+    passages = list(bank.passages.values())[:1]
+    wb.adapters.train_hypernetwork(lm, bank, passages=passages, steps=1, warmup_steps=1, out=out)
+
+
+def audit_parametric(lm, out):
+    examples, slots = (wb.load_data(name)[:16:4] for name in ("demo", "demo-slots"))
+    options = {"steps": 1, "hypernetwork_steps": 1, "top_k": 1, "max_new_tokens": 2}
+    return wb.audit_parametric(
+        lm, examples, transfer={"slots": slots}, text_encoder="encoder", out=out, **options
+    )
+
+
+# Each finished folder, and the call that makes it from `lm` and the folders before it.
+CALLS = {
+    **{name: partial(train, method=method, settings=own) for name, (method, own) in RUNS.items()},
+    "audit": audit,
+    "command": audit_command,
+    "cache": capture,
+    "cache-each-token": capture_each_token,
+    "bank": parameterize,
+    "hypernetwork": train_hypernetwork,
+    "parametric": audit_parametric,
+}
+
+
+def run_readings(model):
+    examples = model.splits.test[:2]
+    return {
+        "sizes": [len(part) for part in model.splits],
+        "tokens": model.tokens(examples)[:, 0, :3].flatten().tolist(),
+        "nll": model.run(model.rows(examples), max_new_tokens=0)["nll"].tolist(),
+        "history": model.history["validation_loss"].tolist(),
+    }
+
+
+def audit_readings(audit):
+    return {
+        "label": [audit.verdict.label],
+        "nll": audit.conditions["nll"].tolist(),
+        "baselines": list(audit.baselines.index),
+        "cosines": audit.geometry.stages["cosine"].tolist(),
+        "sizes": [len(audit.examples), len(audit.predictions), len(audit.geometry.vectors)],
+    }
+
+
+def parametric_readings(audit):
+    return {
+        "label": [audit.verdict.label],
+        "arms": audit.arms.table["condition"].tolist(),
+        "nll": audit.arms.table["nll"].tolist(),
+        "pks": audit.pks.scores[0].tolist(),
+        "similarity": audit.similarity.matrix[0].tolist(),
+        "stress": list(audit.stress),
+        **{name: own.predictions["nll"].tolist() for name, own in audit.stress.items()},
+    }
+
+
+def cache_readings(cache):
+    return {
+        "ids": cache.ids,
+        "labels": list(cache.labels.columns),
+        **{site: cache[site][:, 0].tolist() for site in cache},
+    }
+
+
+def probe_readings(probe):
+    methods = ("predict_proba", "decision_function", "predict")
+    scores = next(getattr(probe, name) for name in methods if hasattr(probe, name))
+    return {"scores": scores(np.eye(2)).ravel().tolist()}
 
 
 def readings(lm):
-    """What each stored folder gives when it is opened and used."""
-    found = {}
-    for method in RUNS:
-        model = wb.load_run(f"run-{method}", lm=lm, text_encoder="encoder")
-        examples = model.splits.test[:2]
-        found[f"run-{method}"] = {
-            "sizes": [len(part) for part in model.splits],
-            "tokens": model.tokens(examples)[:, 0, :3].flatten().tolist(),
-            "nll": model.run(model.rows(examples), max_new_tokens=0)["nll"].tolist(),
-            "history": model.history["validation_loss"].tolist(),
-        }
-    audit, parametric = wb.load_audit("audit"), wb.load_audit("parametric")
-    cache, bank = wb.load_cache("cache"), wb.load_adapters("bank")
-    passages = list(bank.passages.values())
-    network = wb.adapters.train_hypernetwork(
-        lm, bank, passages=passages[:1], steps=1, warmup_steps=1, out="hypernetwork"
-    )
+    """What each finished folder gives when it is opened and used."""
+    bank = wb.load_adapters("bank")
+    unseen = list(bank.passages.values())[1:]
+    network = wb.adapters.load_hypernetwork("hypernetwork", lm=lm)
 
     def nll(adapters):
         rows = [
@@ -75,27 +170,37 @@ def readings(lm):
         ]
         return lm.run(rows, max_new_tokens=0)["nll"].tolist()
 
-    return found | {
-        "audit": {
-            "label": [audit.verdict.label],
-            "nll": audit.conditions["nll"].tolist(),
-            "cosines": audit.geometry.stages["cosine"].tolist(),
-            "sizes": [len(audit.examples), len(audit.predictions), len(audit.geometry.vectors)],
+    return {
+        **{
+            name: run_readings(wb.load_run(name, lm=lm, text_encoder="encoder"))
+            for name in (*RUNS, "command/model", "command/constant")
         },
-        "parametric": {
-            "label": [parametric.verdict.label],
-            "nll": parametric.arms.table["nll"].tolist(),
-            "pks": parametric.pks.scores[0].tolist(),
-            "similarity": parametric.similarity.matrix[0].tolist(),
-            "stress": list(parametric.stress),
+        **{name: audit_readings(wb.load_audit(name)) for name in AUDITS},
+        "parametric": parametric_readings(wb.load_audit("parametric")),
+        **{name: cache_readings(wb.load_cache(name)) for name in ("cache", "cache-each-token")},
+        "bank": {"texts": [own.text for own in bank.passages.values()], "nll": nll(bank)},
+        "hypernetwork": {
+            "nll": nll(network.adapters(unseen)),
+            "mse": network.history["mse"].tolist(),
         },
-        "cache": {"ids": cache.ids, **{site: cache[site][:, 0].tolist() for site in cache}},
-        "bank": {"texts": [own.text for own in passages], "nll": nll(bank)},
-        "hypernetwork": {"nll": nll(network.adapters(passages[1:]))},
-        "probe": {
-            "scores": probes.load_probe("probe.safetensors").decision_function(np.eye(2)).tolist()
+        **{
+            name: probe_readings(probes.load_probe(f"probes/{name}.safetensors")) for name in PROBES
         },
     }
+
+
+def leave_unfinished(lm):
+    """Interrupt a run after its first step. Returns the readings of the same run uninterrupted."""
+    take_step = Trainer._take_step
+
+    def only_the_first(trainer):
+        if trainer.step:
+            raise KeyboardInterrupt
+        take_step(trainer)
+
+    with patch.object(Trainer, "_take_step", only_the_first), suppress(KeyboardInterrupt):
+        train_validating_each_step(lm, UNFINISHED)
+    return run_readings(train_validating_each_step(lm, None))
 
 
 def main(folder):
@@ -108,25 +213,17 @@ def main(folder):
     made.hf_model.save_pretrained("lm")
     made.tokenizer.save_pretrained("lm")
     save_tiny_text_encoder("encoder", width=8)
-    lm, demo = wb.load_model("lm"), wb.load_data("demo")
-    model, *_ = [train(lm, toy_examples(44), method) for method in RUNS]
-    wb.audit(model, interventions=[], max_new_tokens=2, out="audit")
-    wb.capture(model, model.splits.test[:3], SITES, out="cache")
-    wb.parameterize(lm, demo.passages[:2], steps=1, out="bank")
-    options = {
-        "steps": 1,
-        "hypernetwork_steps": 0,
-        "top_k": 1,
-        "max_new_tokens": 2,
-        "stress": "noise",
-    }
-    wb.audit_parametric(lm, demo[:16:4], text_encoder="encoder", out="parametric", **options)
-    probes.RidgeProbe().fit([[0, 1], [1, 0], [2, 1]], ["a", "b", "b"]).save("probe.safetensors")
-    Path("expected.json").write_text(json.dumps(readings(lm), indent=1) + "\n")
+    lm = wb.load_model("lm", device="cpu")
+    for name, call in CALLS.items():
+        call(lm, out=name)
+    for name in PROBES:
+        labels = [0.5, 1, 3] if name == "RidgeRegressionProbe" else ["a", "b", "b"]
+        probe = getattr(probes, name)(**({"hidden": 4} if name == "MLPProbe" else {}))
+        probe.fit([[0, 1], [1, 0], [2, 1]], labels).save(f"probes/{name}.safetensors")
+    expected = {**readings(lm), UNFINISHED: leave_unfinished(lm)}
+    Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     for path in (*Path().rglob("report.html"), *Path().rglob(".lock")):
         path.unlink()
-    for path in Path().glob("*/outcomes"):
-        shutil.rmtree(path)
 
 
 if __name__ == "__main__":
