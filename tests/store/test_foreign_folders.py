@@ -185,7 +185,7 @@ def test_another_releases_finished_folder_is_reopened_unchanged(folder, resume):
 
 
 @pytest.mark.parametrize("harm", [os.remove, partial(os.truncate, length=9)], ids=["lost", "cut"])
-@pytest.mark.parametrize("kind", ["run", "audit", "bank", "hypernetwork", "parametric"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_another_releases_finished_folder_is_not_repaired(harm, folder, resume):
     as_of_an_older_release(folder)
     harm(next(folder.rglob("*.safetensors")))

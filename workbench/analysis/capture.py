@@ -62,7 +62,8 @@ def capture(
         inputs = replace(own, rows=same_rows(own.rows), stages=workers.on_main(lambda: own.stages))
         job = _Job.of(inputs, sites, at, each_token)
         with writing(out, "cache", job.identity()) as folder:
-            job.write(folder)
+            if workers.on_main(lambda: folder.reopen(Cache) is None):
+                job.write(folder)
         return Cache(folder.path.absolute(), keep_alive=folder)
 
 

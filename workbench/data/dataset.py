@@ -74,7 +74,12 @@ class Dataset(Sequence[Example]):
 
     @cached_property
     def _fingerprint(self) -> str:
-        return fingerprint([fingerprint(asdict(example)) for example in self])
+        """Empty fields are left out, so that one added later does not disown stored work."""
+
+        def filled(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in fields if value}
+
+        return fingerprint([fingerprint(asdict(example, dict_factory=filled)) for example in self])
 
     def filter(self, keep: Callable[[Example], bool]) -> "Dataset":
         return self._holding(example for example in self if keep(example))

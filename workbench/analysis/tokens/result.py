@@ -1,6 +1,6 @@
 """An audit's result: how it shows itself, and how it is kept and reopened."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -154,9 +154,6 @@ def _read(folder: Path) -> Audit:
     stages = pd.DataFrame.from_dict(notes["geometry"].pop("stages"), orient="index").rename_axis(
         "stage"
     )
-    names = {item.name for item in fields(Geometry)}
-    measures = {name: value for name, value in notes["geometry"].items() if name in names}
-    measures["count"] = len(arrays["tokens"])
     verdict: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in notes["verdict"].items()
@@ -165,7 +162,7 @@ def _read(folder: Path) -> Audit:
         verdict=Verdict(**verdict),
         examples=Dataset(examples, name=setup["data"], notes=setup["data_notes"]),
         geometry=Geometry(
-            **measures,
+            **notes["geometry"],
             stages=stages,
             vectors=arrays["tokens"],
             stage_vectors={stage: arrays[stage] for stage in stages.index if stage in arrays},
