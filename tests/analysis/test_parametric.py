@@ -17,6 +17,7 @@ from workbench.analysis.adapters.specificity import unrelated_donors
 from workbench.analysis.scores import passage_scores
 from workbench.cli import main
 from workbench.data.records import QuestionAnswer
+from workbench.errors import AuditWarning
 from workbench.lm.adapters import Adapter
 from workbench.parametric.bank import Bank
 
@@ -116,7 +117,7 @@ def test_an_audit_warns_once_of_each_caution_also_when_reopened(
     for _ in range(2):
         with pytest.warns(wb.WorkbenchWarning) as caught:
             audit = wb.audit_parametric(chat_lm, demo[:5], out=tmp_path, **options)
-        warned = [str(own.message) for own in caught if own.category is wb.WorkbenchWarning]
+        warned = [str(own.message) for own in caught if own.category is AuditWarning]
         assert warned == list(audit.warnings)
     for start in (
         "Outputs hit max",

@@ -7,10 +7,10 @@ from workbench.data.demo_wording import ATTRIBUTES
 from workbench.data.loading import load_data
 
 FINGERPRINTS = {
-    "demo": "35aac58dfa14cbf1a8cd",
-    "demo-2hop": "01e1dcf62e531e6aed09",
-    "demo-claims": "a1b83b49ae0d6b6ca0b8",
-    "demo-slots": "2db3bcf360ceaa9bdca4",
+    "demo": "266deda8c44dd774256e",
+    "demo-2hop": "44fe1f6e1cd2ec470ee8",
+    "demo-claims": "5ac8a21b403d93d5cec3",
+    "demo-slots": "fd79dac41295a7688ee9",
 }
 VALUES = {relation.name: set(relation.values) for relation in ATTRIBUTES}
 

@@ -378,7 +378,7 @@ def test_a_probes_cell_opens(notebook):
 
 def test_adapters_show_their_passages_and_their_pks(notebook):
     shown = notebook.explore(
-        "passages = [wb.Passage(f'p{n}', f'{HOSTILE} number {n}', '$t$ %{z}') for n in range(3)]\n"
+        "passages = [wb.Passage(f'p{n}', f'{HOSTILE} number {n}', title='$t$ %{z}') for n in range(3)]\n"
         "bank = wb.parameterize(lm, passages, steps=1)\n"
         "wb.explore(wb.adapter_similarity(bank, text_encoder=None))"
     )
