@@ -132,4 +132,7 @@ def test_weighted_auroc_with_ties_and_gaps_is_scikit_learns():
         roc_auc_score(related[known], values[known], sample_weight=weights[known])
         for weights in np.concatenate(pairs._resampled).T[:20]
     ]
-    assert pairs._auroc(matrix, *pairs._resampled)[:20] == pytest.approx(wanted)
+    assert pairs._resampled_aurocs(matrix)[:20] == pytest.approx(wanted)
+    assert pairs.contrast(matrix)["auroc"] == pytest.approx(
+        roc_auc_score(related[known], values[known])
+    )

@@ -34,31 +34,33 @@ class Pairs:
 
     def contrast(self, matrix: Gram) -> dict[str, float]:
         related, unrelated = (_known(matrix.take(cells)) for cells in self._cells)
-        once = [np.ones((len(cells), 1)) for cells in self._sampled]
         return {
             "mean": _mean(np.concatenate([related, unrelated])),
             "related": _mean(related),
             "unrelated": _mean(unrelated),
-            "auroc": float(self._auroc(matrix, *once)[0]),
+            "auroc": _auroc(*(_known(matrix.take(cells)) for cells in self._sampled)),
         }
 
     def auroc_interval(self, matrix: Gram) -> dict[str, float]:
-        scores = pd.Series(self._auroc(matrix, *self._resampled))
+        scores = pd.Series(self._resampled_aurocs(matrix))
         return {"auroc_low": scores.quantile(0.025), "auroc_high": scores.quantile(0.975)}
 
-    def _auroc(
-        self,
-        matrix: Gram,
-        related: Float[np.ndarray, "pair draw"],
-        unrelated: Float[np.ndarray, "other draw"],
-    ) -> Float[np.ndarray, " draw"]:
-        """For each column of weights. One ranking serves them all, which scikit-learn would repeat."""
+    def _resampled_aurocs(self, matrix: Gram) -> Float[np.ndarray, " draw"]:
+        """One ranking serves all draws, which scikit-learn would repeat."""
+        related, unrelated = self._resampled
         high, low = (matrix.take(cells) for cells in self._sampled)
         marks = np.append(np.unique(_known(high)), np.inf)
         high, low = _weight_by_rank(high, related, marks), _weight_by_rank(low, unrelated, marks)
         beaten = low.cumsum(axis=0) - low / 2
         with np.errstate(invalid="ignore"):
             return (high * beaten).sum(axis=0) / (high.sum(axis=0) * low.sum(axis=0))
+
+
+def _auroc(high: np.ndarray, low: np.ndarray) -> float:
+    """Taken for every module, where scikit-learn's would cost more than the cosines."""
+    high, low = np.sort(high), np.sort(low)
+    beaten = (low.searchsorted(high, "left") + low.searchsorted(high, "right")) / 2
+    return _mean(beaten) / len(low) if len(low) else np.nan
 
 
 def _weight_by_rank(
