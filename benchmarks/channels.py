@@ -5,6 +5,8 @@ python benchmarks/channels.py [FOLDER]
 
 import sys
 
+import torch
+
 import workbench as wb
 
 
@@ -17,4 +19,5 @@ def main(folder: str = "runs/channels") -> None:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # The thread count changes rounding, and so the trained weights.
     main(*sys.argv[1:])
