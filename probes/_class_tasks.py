@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from probes._tasks import RowSets, Shifts, Task, Totals
+from probes._tasks import RowSets, Shifts, Task, Totals, UnscorableError
 
 
 class Accuracy(Task):
@@ -109,10 +109,14 @@ class Auroc(Task):
         # Each pair is credited to both of its rows, which halves a row's apparent influence.
         return 2 * earned - possible * earned.sum(axis=0) / np.maximum(possible.sum(axis=0), 1)
 
-    def blind_score(self, fold_of_row: np.ndarray) -> float:
+    def scorable(self, fold_of_row: np.ndarray) -> np.ndarray:
+        """For each label, whether some fold holds both a positive and a negative of it."""
         folds = (self.targets[:, fold_of_row == fold] for fold in np.unique(fold_of_row))
-        if not any(np.ptp(truth, axis=1).any() for truth in folds):
-            raise ValueError(
+        return np.any([np.ptp(truth, axis=1) for truth in folds], axis=0)
+
+    def blind_score(self, fold_of_row: np.ndarray) -> float:
+        if not self.scorable(fold_of_row).any():
+            raise UnscorableError(
                 "No fold holds both a positive and a negative of any label, so AUROC is "
                 "undefined. Add examples, or lower folds."
             )

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probes._scaling import mean_and_gain
 from probes._storage import read_probe, write_probe
+from probes._tensors import without_tensors
 
 
 class _Probe(BaseEstimator):
@@ -25,7 +26,9 @@ class _Probe(BaseEstimator):
         write_probe(path, type(self).__name__, self.get_params(), fitted)
 
     def _fit_scale(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Any, Any]:
-        features, labels = validate_data(self, X, y, dtype=np.float64, **checks)
+        features, labels = validate_data(
+            self, without_tensors(X), without_tensors(y), dtype=np.float64, **checks
+        )
         if isinstance(self, ClassifierMixin):
             check_classification_targets(labels)
             if len(np.unique(labels)) < 2:
@@ -35,8 +38,14 @@ class _Probe(BaseEstimator):
 
     def _scale(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        features = validate_data(self, X, dtype=np.float64, reset=False)
+        features = validate_data(self, without_tensors(X), dtype=np.float64, reset=False)
         return (features - self.mean_) * self.inverse_scale_
+
+
+class _Classifier(ClassifierMixin):
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy of `predict(X)`."""
+        return float(super().score(X, without_tensors(y), without_tensors(sample_weight)))
 
 
 class _LinearProbe(_Probe):
@@ -53,7 +62,7 @@ class _LinearProbe(_Probe):
         return outputs[:, 0] if len(self.weights_) == 1 else outputs
 
 
-class _LinearClassifier(ClassifierMixin, _LinearProbe):
+class _LinearClassifier(_Classifier, _LinearProbe):
     classes_: np.ndarray
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -104,6 +113,10 @@ class RidgeRegressionProbe(RegressorMixin, _LinearProbe):
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._outputs(X)
 
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The R² of `predict(X)`."""
+        return float(super().score(X, without_tensors(y), without_tensors(sample_weight)))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -150,7 +163,7 @@ class MassMeanProbe(_LinearClassifier):
         return self
 
 
-class MLPProbe(ClassifierMixin, _Probe):
+class MLPProbe(_Classifier, _Probe):
     """A classifier with one hidden ReLU layer: the check for what a linear probe misses."""
 
     def __init__(

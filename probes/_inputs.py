@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probes._tensors import without_tensors
+
 
 class Rows:
     """The examples of a sweep. Whatever describes them goes through `align`."""
@@ -50,7 +52,7 @@ class Rows:
                     f"{what} is keyed by id, but the sites have no .ids to join on. "
                     "Pass an array in row order."
                 )
-            values = pd.Series(list(values.values()), index=list(values.keys()))
+            values = pd.Series(without_tensors(list(values.values())), index=list(values.keys()))
         if isinstance(values, pd.Series | pd.DataFrame):
             if self._joins:
                 values = self._join(values, what)
@@ -126,7 +128,7 @@ class Rows:
 def as_features(values: Any, what: str) -> np.ndarray:
     """A finite [n, d] array of floats, not copied if it is one already."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(without_tensors(values))
         if array.dtype.kind == "c":
             raise TypeError("complex values")
         if array.dtype.kind != "f":
@@ -146,13 +148,14 @@ def as_features(values: Any, what: str) -> np.ndarray:
 
 
 def _as_array(values: Any, what: str) -> np.ndarray:
+    values = without_tensors(values)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
             # NumPy would turn NaN among strings into the class "nan".
             array = np.asarray(values, dtype=object)
         if array.dtype == object and array.ndim and not any(isinstance(v, str) for v in array.flat):
-            array = np.asarray(array.tolist())
+            array = np.asarray(without_tensors(array.tolist()))
     except ValueError as error:
         raise ValueError(
             f"{what} has rows of different lengths. Give one value or one vector of a fixed "

@@ -15,6 +15,7 @@ from probes._estimators import LogisticProbe, MassMeanProbe, MLPProbe
 from probes._ridge import Smoother
 from probes._scaling import standardize_split
 from probes._tasks import RowSets, Task, Totals
+from probes._tensors import without_tensors
 
 DEFAULT_PENALTIES = {
     "ridge": (0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5),
@@ -71,7 +72,7 @@ def make_model(probe: str, penalties: Sequence[float] | None, seed: int, task: T
         return Model(probe, np.array(DEFAULT_PENALTIES[probe]), seed)
     if probe == "mass-mean":
         raise ValueError("The mass-mean probe has no penalty. Leave penalties out.")
-    grid = np.unique(np.asarray(penalties, dtype=np.float64))
+    grid = np.unique(np.asarray(without_tensors(penalties), dtype=np.float64))
     if grid.size == 0 or not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"penalties must be one or more positive numbers, not {penalties!r}.")
     return Model(probe, grid, seed)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_ALPHA = 0.05
 _BLUE, _VERMILION, _GREEN, _GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
 _AXIS = {
     "showline": True,
@@ -38,12 +39,12 @@ class Sweep:
             the number to report, and is usually a little below the best site's own.
         interval: 95% bootstrap interval of `score`, over groups.
         p_value: For "no site carries the labels", or with a baseline "no site adds to it".
-            NaN if there were no permutations.
-        chance: Mean score with permuted labels. With a baseline or no permutations, the score of
-            the best constant prediction.
+            It is 1 unless `score` beats `reference`, and NaN if there were no permutations.
+            Where it and the interval disagree, it decides.
+        chance: The score of the best constant prediction, or the mean score with permuted labels
+            if that is higher.
         baseline_score: Score of the baseline features alone, if any were given.
-        reference: The score to beat: the baseline's, or else the larger of chance and the best
-            constant prediction's.
+        reference: The score to beat: the larger of `chance` and `baseline_score`.
         effect: The share of the gap from `reference` to 1 that `score` closes.
         predictions: The held-out predictions behind `score`, indexed by example id.
         setup: The sweep's options, and in `sites` the `setup` of a cache.
@@ -62,6 +63,8 @@ class Sweep:
     setup: dict[str, Any]
     _sites: pd.DataFrame
     _by_site: dict[str, dict[str, np.ndarray]]
+    _cautions: tuple[str, ...] = ()
+    _has_repeats: bool = False
 
     def to_frame(self) -> pd.DataFrame:
         """One row per site, in the order given."""
@@ -119,12 +122,31 @@ class Sweep:
         )
 
     def __repr__(self) -> str:
-        return f"Sweep({self._summary()})"
+        return "\n".join([f"Sweep({self._summary()})", *self._notes()])
 
     def _repr_html_(self) -> str:
         table = self._sites.dropna(axis="columns", how="all")
         rows = table.to_html(index=False, escape=True, float_format="{:.3g}".format)
-        return f"<p>{escape(self._summary())}</p>{rows}"
+        lines = (f"<p>{escape(line)}</p>" for line in (self._summary(), *self._notes()))
+        return "".join(lines) + rows
+
+    def _notes(self) -> list[str]:
+        return [*self._deciding_notes(), *(f"Warning: {line}" for line in self._cautions)]
+
+    def _deciding_notes(self) -> list[str]:
+        """A sentence if an interval and its p-value, overall or of a site, point different ways."""
+        lows = np.append(self._sites["low"], self.interval[0])
+        p_values = np.append(self._sites["p_value"], self.p_value)
+        # A site's interval is drawn against its own chance, and the baseline's score if any.
+        to_beat = np.append(self._sites["chance"], self.chance).clip(min=self.baseline_score)
+        if np.isnan(self.p_value) or ((lows > to_beat + 1e-6) == (p_values < _ALPHA)).all():
+            return []
+        level = "chance" if self.baseline_score is None else "the score to beat"
+        return [
+            f"An interval lies above {level} while its p-value is not under {_ALPHA}, or the "
+            "reverse. The p-value decides: the intervals allow neither for refitting the probe nor "
+            "for the search over sites."
+        ]
 
     def _summary(self) -> str:
         low, high = self.interval

@@ -8,9 +8,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from probes import _nested as nested
+from probes._cautions import (
+    CautionWarning,
+    group_cautions,
+    label_cautions,
+    repeat_cautions,
+    repeated_rows,
+)
 from probes._class_tasks import Accuracy
 from probes._conditional import GainTest
 from probes._inputs import Rows, as_features
@@ -63,17 +70,26 @@ def sweep(
         mdl: Also compute the online code length of class labels.
         seed: Fixes folds, permutations, the control task and the bootstrap.
         progress: Show a bar once the sweep has taken a few seconds.
+
+    Returns:
+        A `Sweep`. Wherever an array is taken, so is a tensor of any dtype and device.
+
+    Example:
+        >>> labels = np.arange(100) % 2
+        >>> noise = np.random.default_rng(0).normal(size=(100, 4))
+        >>> sweep({"early": noise, "late": noise + 3 * labels[:, None]}, labels).best_site
+        'late'
     """
-    _check_count("folds", folds, 3)
-    _check_count("seed", seed, 0)
+    folds, seed = _count("folds", folds, 3), _count("seed", seed, 0)
     if permutations is None:
         permutations = 199 if probe == "ridge" or baseline is not None else 39
-    _check_count("permutations", permutations, 0)
+    permutations = _count("permutations", permutations, 0)
 
     rows = Rows(sites)
     named = labels if isinstance(labels, str) else None
     labels = labels if named is None else rows.column(named)
-    if metric == "auto" and isinstance(getattr(labels, "dtype", None), pd.CategoricalDtype):
+    inferred = metric == "auto"
+    if inferred and isinstance(getattr(labels, "dtype", None), pd.CategoricalDtype):
         metric = "accuracy"
     task = make_task(rows.align(labels, "labels"), metric)
     if mdl and not isinstance(task, Accuracy):
@@ -99,13 +115,20 @@ def sweep(
         "examples": len(groups),
         "groups": int(groups.max()) + 1,
         "baseline": baseline is not None,
-        "folds": int(folds),
-        "permutations": int(permutations),
-        "seed": int(seed),
+        "folds": folds,
+        "permutations": permutations,
+        "seed": seed,
         "penalties": [penalty for penalty in model.penalties.tolist() if not np.isnan(penalty)],
         "sites": getattr(rows.sites, "setup", None),
     }
-    return search.result(rows.ids, setup)
+    cautions = (
+        *label_cautions(task, fold_of_row, inferred=inferred),
+        *group_cautions(int(groups.max()) + 1),
+        *repeat_cautions(search.repeated, len(groups)),
+    )
+    for message in cautions:
+        warnings.warn(message, CautionWarning, stacklevel=2)
+    return search.result(rows.ids, setup, cautions)
 
 
 class _Search:
@@ -121,6 +144,7 @@ class _Search:
         self.permuted: list[np.ndarray] = []
         self.winners: dict[int, tuple[str, HeldOut]] = {}
         self.by_site: dict[str, dict[str, np.ndarray]] = {}
+        self.repeated: dict[str, int] = {}
 
     def prepare(
         self, baseline: np.ndarray | None, permutations: int, control: Any, mdl: bool
@@ -152,6 +176,8 @@ class _Search:
             if fold not in self.winners or result.inner_score > self.winners[fold][1].inner_score:
                 self.winners[fold] = site, result
         self.by_site[site] = self._errors(held_out)
+        if repeated := repeated_rows(features, self.task, self.fold_of_row):
+            self.repeated[site] = repeated
         if permuted is not None:
             self.permuted.append(permuted)
         if self.gain_test is not None:
@@ -166,7 +192,7 @@ class _Search:
             "score": score,
             "low": low,
             "high": high,
-            "chance": chance,
+            "chance": max(chance, self.blind),
             "p_value": np.nan,
             "penalty": sorted(fold.penalty for fold in held_out)[len(held_out) // 2],
             "control_score": control_score,
@@ -179,12 +205,12 @@ class _Search:
             row |= {"code_length": bits, "compression": self.reference_bits / bits}
         self.table.append(row)
 
-    def result(self, ids: pd.Index, setup: dict[str, Any]) -> Sweep:
+    def result(self, ids: pd.Index, setup: dict[str, Any], cautions: tuple[str, ...]) -> Sweep:
         table = pd.DataFrame(self.table)
-        table["p_value"] = corrected = self._p_values(table["score"].to_numpy())
         held_out = [result for _, result in self.winners.values()]
         score, chance = nested.score(held_out), float(table["chance"].mean())
-        reference = max(chance, self.blind) if self.baseline_score is None else self.baseline_score
+        reference = chance if self.baseline_score is None else max(chance, self.baseline_score)
+        table["p_value"] = corrected = self._p_values(table, score, reference)
         return Sweep(
             best_site=self.table[table["score"].argmax()]["site"],
             score=score,
@@ -200,6 +226,8 @@ class _Search:
             setup=setup,
             _sites=table,
             _by_site=self.by_site,
+            _cautions=cautions,
+            _has_repeats=bool(self.repeated),
         )
 
     def _errors(self, held_out: list[HeldOut]) -> dict[str, np.ndarray]:
@@ -215,16 +243,24 @@ class _Search:
             return {"error": error}
         return {"prediction": nested.in_row_order(held_out, "predictions").ravel(), "error": error}
 
-    def _p_values(self, scores: np.ndarray) -> np.ndarray:
+    def _p_values(self, table: pd.DataFrame, overall: float, reference: float) -> np.ndarray:
+        """Each site's. None is smaller than its own score, or the sweep's `overall` one, bears out."""
+        scores = table["score"].to_numpy()
         if self.gain_test is not None:
-            flipped = self.gain_test.p_values(self.permutations, _stream(self.model.seed, _NULL))
-            return np.where(scores > self.baseline_score, flipped, 1.0)
-        if not self.permuted:
+            corrected = self.gain_test.p_values(self.permutations, _stream(self.model.seed, _NULL))
+        elif self.permuted:
+            # A permutation that cannot be scored counts against the finding.
+            best = np.nan_to_num(np.max(self.permuted, axis=-1), nan=1.0)
+            real, null = best[:, 0], best[:, 1:]
+            # Only `real` is computed as the null is, so a higher nested score cannot count.
+            corrected = p_values(np.minimum(scores, real), null.max(axis=0))
+            # The overall score has paid for the search already, so its null is a single site's.
+            unsearched = np.mean([p_values(np.array([overall]), site) for site in null])
+            corrected = np.maximum(corrected, unsearched.round(12))
+        else:
             return np.full(len(scores), np.nan)
-        # A permutation that cannot be scored counts against the finding.
-        best = np.nan_to_num(np.max(self.permuted, axis=-1), nan=1.0)
-        corrected = p_values(best[:, 0], best[:, 1:].max(axis=0))
-        return np.where(best[:, 0] > self.blind + 1e-6, corrected, 1.0)
+        to_beat = np.maximum(table["chance"].to_numpy(), reference)
+        return np.where(np.minimum(scores, overall) > to_beat + 1e-6, corrected, 1.0)
 
     def _interval(self, held_out: list[HeldOut]) -> tuple[float, float]:
         earned, possible = (
@@ -233,7 +269,9 @@ class _Search:
         )
         bounds = np.nanquantile(pooled_score(earned, possible), [0.025, 0.975])
         low, high = np.clip(bounds, self.task.lowest_score, 1.0)
-        return float(low), float(high)
+        # Resamples that lack a rare class, or are summed in float32, can all miss the score itself.
+        score = nested.score(held_out)
+        return min(float(low), score), max(float(high), score)
 
     def _predictions(self, held_out: list[HeldOut], ids: pd.Index) -> pd.DataFrame:
         sites = [self.winners[fold][0] for fold in self.fold_of_row]
@@ -273,6 +311,7 @@ def _stream(seed: int, purpose: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose,)))
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
+def _count(name: str, value: Any, least: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

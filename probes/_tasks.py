@@ -25,6 +25,10 @@ Totals = tuple[np.ndarray, np.ndarray]
 _BATCH_VALUES = 500_000
 
 
+class UnscorableError(ValueError):
+    """The folds leave the metric nothing to compare."""
+
+
 def pooled_score(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
     """The mean ratio over the last axis, without parts that have no points to earn."""
     counted = possible > 0

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy.special import comb
 
 from probes._ridge import Smoother
-from probes._tasks import RowSets, Shifts, Task, Totals, batches
+from probes._tasks import RowSets, Shifts, Task, Totals, UnscorableError, batches
 
 DISTRACTORS = 19
 _LARGEST_GRAM = 4096
@@ -129,7 +129,7 @@ class Retrieval(_VectorTask):
         _, cell_of_row, alike = np.unique(cells, return_inverse=True, return_counts=True)
         available = np.bincount(fold_of_row)[fold_of_row] - alike[cell_of_row]
         if not available.any():
-            raise ValueError(
+            raise UnscorableError(
                 "No fold holds two different targets, so there is nothing to retrieve among. "
                 "Add groups, or lower folds."
             )
