@@ -51,7 +51,9 @@ def arms_figure(table: pd.DataFrame, title: str) -> go.Figure:
 
 
 def noise_figure(table: pd.DataFrame, title: str) -> go.Figure:
-    figure = new_figure(title, "passages replaced by irrelevant ones", "has_answer, 95% interval")
+    figure = new_figure(
+        literal(title), "passages replaced by irrelevant ones", "has_answer, 95% interval"
+    )
     parts = table["condition"].str.partition("/")
     arms = table[parts[2] != ""].groupby(parts[0], sort=False)
     for series, (arm, part) in enumerate(arms):

@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from workbench.display import table_html
 from workbench.store.manifest import to_json
+from workbench.viz.style import PAGE_CONFIG
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def render_report(
         full_html=False,
         include_plotlyjs=False,
         default_height=figure.layout.height,
-        config={"displaylogo": False},
+        config=dict(PAGE_CONFIG),
     )
     return environment.get_template("report.html").render(
         title=title,

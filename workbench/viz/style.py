@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from workbench.store.manifest import plain
+from workbench.viz.export.markup import has_words
 
 # Okabe and Ito's palette, which survives colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
@@ -44,17 +45,25 @@ _TEMPLATE = {
         "plot_bgcolor": "white",
         "shapedefaults": {"line": {"width": 1}},
         "font": {"color": "#222222"},
+        # Plotly would cut a long name in the middle of an escape such as &lt;.
+        "hoverlabel": {"namelength": -1},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
 }
+# Plotly's "Share chart" button uploads the figure. Removed in the layout, it stays away however the
+# figure is shown, copied or saved, which a `config` would not.
+_MODEBAR = {"remove": ["sendChartToCloud"]}
+# For whole pages, which also hold figures that users made.
+PAGE_CONFIG = {"displaylogo": False, "showSendToCloud": False}
 
 
 def literal(text: object, limit: int = 120) -> str:
     """A user's text, safe from Plotly's HTML tags, from its %{templates} and from MathJax."""
     shown = str(text) if len(str(text)) <= limit else str(text)[: limit - 1] + "…"
     escaped = html.escape(shown, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
-    return escaped.replace("\n", "<br>")
+    # A line break with no words around it would leave the label blank.
+    return escaped.replace("\n", "<br>" if has_words(shown) else r"\n")
 
 
 def with_source(figure: go.Figure, result: object, /, **details: Any) -> go.Figure:
@@ -63,7 +72,7 @@ def with_source(figure: go.Figure, result: object, /, **details: Any) -> go.Figu
     if setup := getattr(result, "setup", None):
         source["setup"] = setup
     figure.layout.meta = {"source": plain(source)}
-    return figure
+    return figure.update_layout(modebar=_MODEBAR)
 
 
 def series_marker(series: int, size: float) -> dict[str, Any]:
@@ -72,7 +81,7 @@ def series_marker(series: int, size: float) -> dict[str, Any]:
 
 
 def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> go.Figure:
-    return go.Figure(layout={"template": _TEMPLATE}).update_layout(
+    return go.Figure(layout={"template": _TEMPLATE, "modebar": _MODEBAR}).update_layout(
         font_size=12,
         title={"text": title, "font_size": 14},
         xaxis={"title": x_title, "exponentformat": "power"},

@@ -1,22 +1,25 @@
 """Export a figure or a table, in the format that the file's name asks for."""
 
+import warnings
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from plotly.basedatatypes import BaseFigure
 
-from workbench.errors import WorkbenchError, check_choice, check_counts, warn
+from workbench.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
 from workbench.files import PathLike
-from workbench.store.manifest import to_json
-from workbench.viz.export import provenance, tables
+from workbench.viz.export import provenance, sidecars, tables
 from workbench.viz.export.data import any_figure_data, figure_data
+from workbench.viz.export.named_places import with_named_places
 from workbench.viz.export.page import drawn_page, page_bytes
 from workbench.viz.export.panels import Grid, joined, read_grid
 from workbench.viz.export.supported import Json, UndrawableError
 from workbench.viz.export.venues import VENUES, checked_inches
 from workbench.viz.export.webpage import to_webpage
-from workbench.viz.export.writing import refuse_existing, write_all
+from workbench.viz.export.writing import refuse_existing
 
 _FIGURE_SUFFIXES = (".pdf", ".svg", ".png", ".html")
 
@@ -43,7 +46,11 @@ def export(
         width: "column", "full", "half" or inches. By default a column for one panel, and else full.
         height: In inches. By default, what the panels need.
         columns: Panels in a row. By default as on screen, or fewer if they would be cramped.
-        overwrite: Whether existing files may be replaced.
+        overwrite: Whether the file at `path` may be replaced, with the data and the record that an
+            earlier export wrote for it. No other file is ever lost.
+
+    Example:
+        wb.export(audit.plot("effects"), "paper/effects.pdf", venue="acl")
     """
     target = Path(path).expanduser()
     suffix = target.suffix.lower()
@@ -56,13 +63,13 @@ def export(
     if not overwrite:
         refuse_existing([target])
     if suffix in tables.WRITERS:
-        write_all({target: tables.WRITERS[suffix](_table(what, suffix)).encode()})
+        sidecars.write_table(target, tables.WRITERS[suffix](_table(what, suffix)).encode())
         return target
 
     results = list(what) if isinstance(what, list | tuple) else [what]
     if not results:
         raise WorkbenchError("The list of figures is empty.")
-    figures = [_figure(result) for result in results]
+    figures = [with_named_places(_figure(result)) for result in results]
     options: Json = {}
     if suffix == ".html":
         content, data = to_webpage(figures, target.stem).encode(), _any_data(figures)
@@ -73,9 +80,31 @@ def export(
             content, data = page_bytes(page, suffix[1:]), figure_data(grid)
             size = {"width": inches, "height": page.get_figheight()}
         options = {"venue": venue, **size, "columns": columns}
-    sources = list(map(provenance.source_of, figures))
-    _write_figure(target, content, tables.to_csv(data).encode(), sources, options, overwrite)
+    table = tables.to_csv(data).encode()
+    record = provenance.new_record(figures, table)
+    record["files"] = {target.name: provenance.file_entry(content, options)}
+    sidecars.write_figure(
+        target, content, table, record, overwrite=overwrite, redraws=partial(_redraws, figures)
+    )
     return target
+
+
+def _redraws(figures: list[BaseFigure], name: str, entry: Json) -> bool:
+    """Whether the figures, drawn with the options in a file's entry, give that very file."""
+    options, kind = entry.get("options", {}), Path(name).suffix.lower()[1:]
+    if options.get("venue") not in VENUES:
+        return False
+    venue, size = VENUES[options["venue"]], {key: options[key] for key in ("width", "columns")}
+    # The entry does not say whether its height was asked for or worked out.
+    for height in (None, options["height"]):
+        with (
+            suppress(WorkbenchError),
+            warnings.catch_warnings(action="ignore", category=WorkbenchWarning),
+            drawn_page(_grid(figures), venue, height=height, **size) as page,
+        ):
+            if provenance.sha256(page_bytes(page, kind)) == entry.get("sha256"):
+                return True
+    return False
 
 
 def _is_ours(result: Any) -> bool:
@@ -109,7 +138,7 @@ def _any_data(figures: list[BaseFigure]) -> pd.DataFrame:
 
 def _table(what: Any, suffix: str) -> pd.DataFrame:
     if isinstance(what, BaseFigure) and suffix == ".csv":
-        return _any_data([what])
+        return _any_data([with_named_places(what)])
     table = what if isinstance(what, pd.DataFrame) else None
     if table is None and hasattr(what, "to_frame"):
         table = what.to_frame()
@@ -123,38 +152,3 @@ def _table(what: Any, suffix: str) -> pd.DataFrame:
     if not len(table.columns):
         raise WorkbenchError("The table has no columns.")
     return tables.flat(table)
-
-
-def _write_figure(
-    target: Path, content: bytes, data: bytes, sources: list[Json], options: Json, overwrite: bool
-) -> None:
-    """One figure's formats share the data and the record, which lists them all."""
-    data_path, record_path = target.with_suffix(".csv"), target.with_suffix(".json")
-    record = provenance.new_record(sources, data_path.name, data)
-    earlier = provenance.read_record(record_path) or {"files": {}}
-    others = {
-        name: entry
-        for name, entry in earlier["files"].items()
-        if name != target.name and (target.parent / name).exists()
-    }
-    is_same = provenance.same_figure(earlier, record)
-    has_data = data_path.is_file() and data_path.read_bytes() == data
-    if "format" not in earlier:
-        # The caller named neither file, so overwrite=True is no leave to replace a table or a summary.
-        for path in [record_path] if has_data else [record_path, data_path]:
-            if path.exists():
-                raise WorkbenchError(
-                    f"{path} already exists and is not from a figure's export, which needs that "
-                    "name. Move it, or give the figure another name."
-                )
-    if not overwrite:
-        refuse_existing([data_path] * (not has_data) + [record_path] * (not is_same))
-    record["files"] = (others if is_same else {}) | {
-        target.name: provenance.file_entry(content, options)
-    }
-    write_all({target: content, data_path: data, record_path: to_json(record).encode()})
-    if others and not is_same:
-        warn(
-            f"{data_path.name} and {record_path.name} no longer describe {', '.join(others)}. "
-            "Export those again, or delete them."
-        )

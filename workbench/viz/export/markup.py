@@ -8,7 +8,7 @@ from workbench.viz.export.supported import UndrawableError
 
 # Plotly reads only these as tags. Anything else in angle brackets is text.
 _TAG = re.compile(r"<(/?)(br|b|i|em|sub|sup|a|span|s|u)(?:\s[^<>]*|/)?>", re.IGNORECASE)
-_ENTITY = re.compile(r"&(#\d+|#x[\da-fA-F]+|amp|lt|gt|quot|mu|nbsp|times|plusmn|deg);")
+_ENTITY = re.compile(r"&(#\d+|#x[\da-fA-F]+|amp|lt|gt|mu|nbsp|times|plusmn|deg);")
 _FORMULA = re.compile(r"\$[^$]+\$")
 _MATH_ESCAPES = {" ": r"\ ", "\\": r"\backslash ", "^": r"\^{\ }", "~": r"\sim ", "-": "{-}"}
 
@@ -26,9 +26,49 @@ def is_formula(markup: object) -> bool:
     return _FORMULA.fullmatch(str(markup)) is not None
 
 
+def has_words(text: str) -> bool:
+    """Whether there is more to it than tags, spaces and quotation marks."""
+    return bool(re.search(r"""[^\s'"`\u2018\u2019\u201c\u201d]""", _TAG.sub("", text)))
+
+
+def escape_stray_tags(markup: str) -> str:
+    """Escape each tag that styles nothing, such as the token </s>, which Plotly would swallow."""
+    tags = list(_TAG.finditer(markup))
+    paired = _paired(tags)
+
+    def kept_or_escaped(tag: re.Match[str]) -> str:
+        name = tag[2].lower()
+        if name == "br":
+            is_markup = has_words(markup)
+        elif name == "s":
+            # Even "<s> Paris </s>" is far more likely a model's text than a strike-through.
+            is_markup = False
+        else:
+            # Plotly needs no closing tag, and "<b>Title" is a common way to write one in bold.
+            styles_the_rest = not tag[1] and has_words(markup[tag.end() :])
+            is_bare = tag[0].lower() in ("<a>", "<span>", "<u>")
+            is_markup = tag.start() in paired or (styles_the_rest and not is_bare)
+        return tag[0] if is_markup else f"&lt;{tag[0][1:-1]}&gt;"
+
+    return _TAG.sub(kept_or_escaped, markup)
+
+
+def _paired(tags: list[re.Match[str]]) -> set[int]:
+    """Where the opening tags that are closed start, and the tags that close them."""
+    paired: set[int] = set()
+    unclosed: dict[str, list[int]] = {}
+    for tag in tags:
+        starts = unclosed.setdefault(tag[2].lower(), [])
+        if not tag[1]:
+            starts.append(tag.start())
+        elif starts:
+            paired |= {starts.pop(), tag.start()}
+    return paired
+
+
 def _runs(markup: object) -> list[tuple[str, frozenset[str]]]:
     """Each stretch of text, with the tags that are open there."""
-    pieces = _TAG.split(re.sub(r"\r\n?|\n|\t", " ", str(markup)))
+    pieces = _TAG.split(re.sub(r"\r\n?|\n|\t", " ", escape_stray_tags(str(markup))))
     runs: list[tuple[str, frozenset[str]]] = []
     tags: frozenset[str] = frozenset()
     for text, closing, tag in zip(
@@ -56,7 +96,7 @@ def read_words(markup: object) -> Words:
     runs = _runs(markup)
     styles = {tags for text, tags in runs if text.strip()}
     used = frozenset().union(*styles)
-    if refused := used & {"a", "span", "s", "u"}:
+    if refused := used & {"a", "span", "u"}:
         raise UndrawableError(f"the <{min(refused)}> tag in {markup!r}")
     if len(styles) <= 1 and used <= {"b", "i"}:
         return Words(plain_text(markup), bold="b" in used, italic="i" in used)

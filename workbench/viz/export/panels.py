@@ -105,6 +105,7 @@ def _complete_coordinates(trace: Json, index: int) -> None:
         if len({np.shape(row) for row in trace.get("z", [])}) != 1 or np.ndim(trace["z"]) != 2:
             raise UndrawableError(f"trace {index}, a heatmap whose z is not a matrix")
         trace["z"] = numbers(trace["z"])
+        trace["numbered_axes"] = [letter for letter in "xy" if letter not in trace]
         for letter, count in zip("yx", trace["z"].shape, strict=True):
             if len(trace.setdefault(letter, np.arange(count))) not in (count, count + 1):
                 raise UndrawableError(f"trace {index}, a heatmap whose {letter} does not fit its z")
@@ -144,6 +145,10 @@ def _panel(references: tuple[str, str], shown: list[Json], layout: Json) -> Pane
         columns = [trace[reference[0]] for trace in own]
         strict = layout.get("autotypenumbers") == "strict"
         scales.append(read_scale(key, axis, columns, strict=strict))
+        # Plotly lays such a heatmap over the other traces' categories, and not beside them.
+        unnamed = [trace for trace in own if reference[0] in trace.get("numbered_axes", "")]
+        if scales[-1].categories and 0 < len(unnamed) < len(own):
+            raise UndrawableError(f"a heatmap without {reference[0]} on the category axis {key}")
     return Panel(references, scales[0], scales[1], own, shown, layout)
 
 

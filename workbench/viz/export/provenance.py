@@ -6,29 +6,51 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from plotly.utils import PlotlyJSONEncoder
+
 from workbench.store.manifest import FORMAT_PREFIX, library_versions, plain
+from workbench.viz.export.properties import traces_and_layout
 from workbench.viz.export.supported import Json
 
 _FORMAT = f"{FORMAT_PREFIX}figure"
+# The `meta` is recorded as the source.
+_ON_SCREEN_ONLY = {"width", "height", "autosize", "margin", "modebar", "meta"}
 
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def source_of(figure: Any) -> Json:
+def _source_of(figure: Any) -> Json:
     """What the figure says of itself."""
     meta = figure.layout.meta
-    return (dict(meta.get("source", {})) if isinstance(meta, dict) else {}) or {"kind": "unknown"}
+    source = meta.get("source") if isinstance(meta, dict) else None
+    return source if source and isinstance(source, dict) else {"kind": "unknown"}
 
 
-def new_record(sources: list[Json], data_name: str, data: bytes) -> Json:
+def _drawing_hash(figures: list[Any]) -> str:
+    """Of all that the figures show. Their data leave out colours, ranges, notes and other edits."""
+    drawings = []
+    for figure in figures:
+        traces, layout = traces_and_layout(figure)
+        drawings.append(
+            [
+                [{key: trace[key] for key in trace.keys() - {"uid"}} for trace in traces],
+                {key: layout[key] for key in layout.keys() - _ON_SCREEN_ONLY},
+                figure.frames,
+            ]
+        )
+    return sha256(json.dumps(drawings, cls=PlotlyJSONEncoder, sort_keys=True).encode())
+
+
+def new_record(figures: list[Any], data: bytes) -> Json:
+    """Without the names of its files, which depend on what the folder already holds."""
     return {
         "format": _FORMAT,
         "version": 1,
-        "sources": json.loads(json.dumps(plain(sources), default=str)),
-        "data": {"file": data_name, "sha256": sha256(data)},
-        "files": {},
+        "sources": json.loads(json.dumps(plain(list(map(_source_of, figures))), default=str)),
+        "drawing": _drawing_hash(figures),
+        "data": {"sha256": sha256(data)},
     }
 
 
@@ -47,9 +69,9 @@ def read_record(path: Path) -> Json | None:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    ours = isinstance(record, dict) and record.get("format") == _FORMAT
-    return record if ours and isinstance(record.get("files"), dict) else None
-
-
-def same_figure(first: Json, second: Json) -> bool:
-    return all(first.get(key) == second.get(key) for key in ("version", "sources", "data"))
+    if not isinstance(record, dict) or (record.get("format"), record.get("version")) != (
+        _FORMAT,
+        1,
+    ):
+        return None
+    return record if all(isinstance(record.get(key), dict) for key in ("data", "files")) else None

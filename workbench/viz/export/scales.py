@@ -36,7 +36,7 @@ class Scale:
         if self.categories is None:
             return numbers(values)
         # A gap does not belong to a category that is called "None" or "nan".
-        names = (None if pd.isna(value) else _category(value) for value in values)
+        names = (None if pd.isna(value) else category_name(value) for value in values)
         return np.array([np.nan if name is None else self.categories[name] for name in names])
 
     def place(self, value: Any) -> float:
@@ -51,14 +51,16 @@ class Scale:
         """The places of `tickvals`. Here a number is first of all the category of that name."""
         named = self.categories or {}
         return [
-            named[name] if (name := _category(value)) in named else self.place(value)
+            named[name] if (name := category_name(value)) in named else self.place(value)
             for value in self.axis.get("tickvals", [])
         ]
 
     def tick_texts(self) -> dict[float, str]:
         texts = self.axis.get("ticktext", []) if self.tick_mode == "array" else []
         return (
-            dict(zip(self.tick_places(), map(_category, texts), strict=False)) if len(texts) else {}
+            dict(zip(self.tick_places(), map(category_name, texts), strict=False))
+            if len(texts)
+            else {}
         )
 
     def labels(self) -> dict[float, str]:
@@ -67,12 +69,21 @@ class Scale:
         return names | self.tick_texts()
 
 
-def _category(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+def category_name(value: Any) -> str:
+    """The value as JavaScript writes it, since plotly.js tells categories apart by that text."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating):
+        if value == 0 or 1e-6 <= abs(value) < 1e21:
+            return np.format_float_positional(value + 0, trim="-")
+        return np.format_float_scientific(value, trim="-", exp_digits=1)
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
 def is_number(value: Any) -> bool:
-    """The words "inf" and "nan" are text."""
+    """Python reads "inf", "nan", "1_2" and full-width digits as numbers, but they are text."""
+    if isinstance(value, str) and ("_" in value or not value.isascii()):
+        return False
     try:
         return math.isfinite(float(value)) or not isinstance(value, str)
     except (TypeError, ValueError):
@@ -106,6 +117,6 @@ def read_scale(name: str, axis: Json, columns: list[Any], *, strict: bool) -> Sc
     order = axis.get("categoryorder", "array")
     first = axis.get("categoryarray", []) if order == "array" else []
     if order.startswith("category"):
-        values.sort(key=_category, reverse=order.endswith("descending"))
-    names = dict.fromkeys(map(_category, [*first, *values]))
+        values.sort(key=category_name, reverse=order.endswith("descending"))
+    names = dict.fromkeys(map(category_name, [*first, *values]))
     return Scale(axis, {name: place for place, name in enumerate(names)})

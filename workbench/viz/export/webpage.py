@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader
+from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
 from workbench.errors import WorkbenchError
-from workbench.viz.export.markup import is_formula
+from workbench.viz.export.markup import escape_stray_tags, is_formula
 from workbench.viz.export.panels import letters
+from workbench.viz.style import PAGE_CONFIG
 
 _MAPS = ("scattergeo", "scattermap", "choropleth", "densitymap")
 
@@ -24,6 +27,20 @@ def _texts(value: Any, key: str = "") -> Iterator[str]:
             yield from _texts(item, key)
     elif isinstance(value, str) and key in ("text", "name", "ticktext"):
         yield value
+
+
+def _with_stray_tags_escaped(value: Any) -> Any:
+    """Every text is changed alike, so a note at the category "<s>" still finds it."""
+    if isinstance(value, dict):
+        return {
+            name: item if name == "meta" else _with_stray_tags_escaped(item)
+            for name, item in value.items()
+        }
+    if isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "OU"
+    ):
+        return [_with_stray_tags_escaped(item) for item in value]
+    return escape_stray_tags(value) if isinstance(value, str) else value
 
 
 def _check_offline(figure: go.Figure) -> None:
@@ -44,12 +61,14 @@ def to_webpage(figures: list[go.Figure], title: str) -> str:
     for figure in figures:
         _check_offline(figure)
     parts = [
-        figure.to_html(
+        to_html(
+            _with_stray_tags_escaped(figure.to_plotly_json()),
+            validate=False,
             full_html=False,
             include_plotlyjs=False,
             div_id=f"figure-{index}",
             default_height=figure.layout.height or 450,
-            config={"displaylogo": False},
+            config=dict(PAGE_CONFIG),
         )
         for index, figure in enumerate(figures)
     ]

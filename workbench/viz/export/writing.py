@@ -1,6 +1,6 @@
 """Write a set of files, all or none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,14 +16,19 @@ def refuse_existing(paths: Iterable[Path]) -> None:
             )
 
 
-def write_all(files: dict[Path, bytes]) -> None:
+def write_all(files: Mapping[Path, bytes | None]) -> None:
+    """None deletes a file."""
     before: dict[Path, bytes | None] = {}
     try:
         before = {path: path.read_bytes() if path.exists() else None for path in files}
         # No file is renamed into place until all are written.
         with ExitStack() as renames:
             for path, content in files.items():
-                renames.enter_context(atomic_path(path)).write_bytes(content)
+                if content is not None:
+                    renames.enter_context(atomic_path(path)).write_bytes(content)
+        for path, content in files.items():
+            if content is None:
+                path.unlink()
     except BaseException as error:
         _restore(before)
         if not isinstance(error, OSError | WorkbenchError):
@@ -39,5 +44,5 @@ def _restore(before: dict[Path, bytes | None]) -> None:
         with suppress(OSError, WorkbenchError):
             if content is None:
                 path.unlink(missing_ok=True)
-            elif path.read_bytes() != content:
+            elif not path.exists() or path.read_bytes() != content:
                 write_bytes(path, content)

@@ -1,0 +1,213 @@
+"""Which of the files beside an export are its own, and where the others' go.
+
+The formats of a figure share NAME.csv and NAME.json. A CSV is a figure's own only while it has the
+hash in that figure's record. When a name is needed for something else, nothing is lost:
+
+- If a table takes NAME.csv, the figure's data move to NAME.data.csv.
+- If another figure takes both, each file left of the first gets its own pair, as NAME.png.csv and
+  NAME.png.json, until that file is itself replaced.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from os.path import lexists
+from pathlib import Path
+
+from workbench.errors import WorkbenchError, warn
+from workbench.store.manifest import to_json
+from workbench.viz.export.provenance import read_record, sha256
+from workbench.viz.export.supported import Json
+from workbench.viz.export.writing import refuse_existing, write_all
+
+# None deletes the file.
+Files = dict[Path, bytes | None]
+
+
+@dataclass(frozen=True)
+class _Exported:
+    """An earlier export. `data_path` is None if its data have been changed, replaced or deleted."""
+
+    record_path: Path
+    record: Json
+    data_path: Path | None
+
+    def files_besides(self, target: Path) -> Json:
+        """The entries of its other files, as far as they are still there."""
+        folder, stem = self.record_path.parent, self.record_path.stem.casefold()
+        return {
+            name: entry
+            for name, entry in self.record["files"].items()
+            # A record that was copied under a new name still lists the files of the original.
+            if Path(name).name == name
+            and Path(name).stem.casefold() == stem
+            and (folder / name).exists()
+            and not _is_one_file(folder / name, target)
+        }
+
+
+def write_table(target: Path, content: bytes) -> None:
+    """Write a table. If that replaces a figure's data, they move to another name."""
+    earlier = _exported(target.with_suffix(".json"))
+    old_path = earlier and earlier.data_path
+    if not (earlier and old_path and _is_one_file(old_path, target)) or _holds(target, content):
+        write_all({target: content})
+        return
+    data, new_path = old_path.read_bytes(), _data_paths(earlier.record_path)[1]
+    if not _is_free_for(new_path, data):
+        raise WorkbenchError(
+            f"{target} holds a figure's data, and {new_path.name}, where they would move, is taken. "
+            "Give the table another name."
+        )
+    write_all({target: content} | _pair(earlier.record_path, earlier.record, new_path, data))
+    warn(f"{target.name} held the data of a figure. They are now in {new_path.name}.")
+
+
+def write_figure(
+    target: Path,
+    content: bytes,
+    data: bytes,
+    record: Json,
+    *,
+    overwrite: bool,
+    redraws: Callable[[str, Json], bool],
+) -> None:
+    """Write a figure's file, its data and its record, which lists the figure's other formats too.
+
+    `redraws` says whether this figure gives the file of that name and entry. It is asked only of
+    records from release 0.1.0, which have no hash of the drawing.
+    """
+    record_path = target.with_suffix(".json")
+    earlier = _exported(record_path)
+    if earlier is None and lexists(record_path):
+        raise _taken(record_path)
+    data_path = _data_path(record_path, earlier, data)
+    files: Files = {target: content} | _outdated_pair(target)
+    if not overwrite:
+        refuse_existing(files)
+    same, different = {}, {}
+    if earlier is not None:
+        if not overwrite:
+            _refuse_another_figure(earlier, record)
+        for name, entry in earlier.files_besides(target).items():
+            is_same = _agree(earlier.record, record, "sources", "data") and (
+                _agree(earlier.record, record, "drawing")
+                if "drawing" in earlier.record
+                else redraws(name, entry)
+            )
+            (same if is_same else different)[name] = entry
+        for name, entry in different.items():
+            files |= _own_pair(earlier, name, entry)
+    files |= _pair(record_path, record | {"files": same | record["files"]}, data_path, data)
+    write_all(files)
+    if different:
+        warn(
+            f"{data_path.name} and {record_path.name} no longer describe {', '.join(different)}, "
+            f"whose record is now {', '.join(f'{name}.json' for name in different)}. If that is an "
+            "older version of this figure, export it again."
+        )
+    if earlier and earlier.data_path is None and data_path != target.with_suffix(".csv"):
+        warn(
+            f"{target.with_suffix('.csv').name} is not this figure's data, so it is left as it is. "
+            f"The data are in {data_path.name}."
+        )
+
+
+def _exported(record_path: Path) -> _Exported | None:
+    record = read_record(record_path)
+    if record is None:
+        return None
+    # The name in the record goes first, in case the other file is a copy of the data.
+    paths = sorted(
+        _data_paths(record_path), key=lambda path: path.name != record["data"].get("file")
+    )
+    intact = (
+        path
+        for path in paths
+        if path.is_file() and sha256(path.read_bytes()) == record["data"].get("sha256")
+    )
+    return _Exported(record_path, record, next(intact, None))
+
+
+def _data_paths(record_path: Path) -> list[Path]:
+    return [record_path.with_suffix(suffix) for suffix in (".csv", ".data.csv")]
+
+
+def _data_path(record_path: Path, earlier: _Exported | None, data: bytes) -> Path:
+    if earlier and earlier.data_path:
+        return earlier.data_path
+    # A name that no figure has had yet belongs to whoever wrote the CSV.
+    paths = _data_paths(record_path)[: 2 if earlier else 1]
+    for path in paths:
+        if _is_free_for(path, data):
+            return path
+    raise _taken(paths[-1])
+
+
+def _agree(first: Json, second: Json, *keys: str) -> bool:
+    """The data are compared by their hash, whatever their file is called."""
+    return all(
+        first[key].get("sha256") == second[key]["sha256"]
+        if key == "data"
+        else first.get(key) == second[key]
+        for key in keys
+    )
+
+
+def _refuse_another_figure(earlier: _Exported, record: Json) -> None:
+    has_same_data = _agree(earlier.record, record, "data")
+    # Release 0.1.0 described sources differently and did not hash the drawing.
+    is_older = "drawing" not in earlier.record
+    if not (has_same_data and (is_older or _agree(earlier.record, record, "sources", "drawing"))):
+        path = earlier.record_path if has_same_data else earlier.data_path or earlier.record_path
+        raise WorkbenchError(
+            f"{path} already exists, and describes a different figure. Choose another name, or "
+            "pass overwrite=True if this figure is to take its place."
+        )
+
+
+def _own_pair(earlier: _Exported, name: str, entry: Json) -> Files:
+    """A record and data for one file of an earlier figure alone."""
+    record_path = earlier.record_path.with_name(f"{name}.json")
+    data_path = record_path.with_suffix(".csv")
+    data = earlier.data_path.read_bytes() if earlier.data_path else None
+    files = _pair(record_path, earlier.record | {"files": {name: entry}}, data_path, data)
+    for path, content in files.items():
+        if not _is_free_for(path, content):
+            raise _taken(path)
+    return files
+
+
+def _outdated_pair(target: Path) -> Files:
+    """What `_own_pair` wrote for the file that is now being replaced."""
+    own = _exported(target.with_name(f"{target.name}.json"))
+    if own is None or [name.casefold() for name in own.record["files"]] != [target.name.casefold()]:
+        return {}
+    return dict.fromkeys(filter(None, (own.record_path, own.data_path)))
+
+
+def _pair(record_path: Path, record: Json, data_path: Path, data: bytes | None) -> Files:
+    named = record | {"data": record["data"] | {"file": data_path.name}}
+    files: Files = {} if data is None else {data_path: data}
+    return files | {record_path: to_json(named).encode()}
+
+
+def _is_one_file(first: Path, second: Path) -> bool:
+    """Where the file system ignores case, arms.csv and Arms.CSV are one file."""
+    is_alike = first.name.casefold() == second.name.casefold()
+    return is_alike and first.exists() and second.exists() and first.samefile(second)
+
+
+def _holds(path: Path, content: bytes | None) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def _is_free_for(path: Path, content: bytes | None) -> bool:
+    return not lexists(path) or _holds(path, content)
+
+
+def _taken(path: Path) -> WorkbenchError:
+    # The caller did not name this file, so overwrite=True is no leave to replace it.
+    return WorkbenchError(
+        f"{path} already exists and is not from a figure's export, which needs that name. Move it, "
+        "or give the figure another name."
+    )
