@@ -1,21 +1,26 @@
 """Task scores of one output against its gold answers, each from 0 to 1.
 
 An output may list several answers, separated by "|" or by line breaks. Matches respect word boundaries.
+docs/scores.md has the rules.
 """
 
 import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import combinations, islice
 
 import pandas as pd
 
-from workbench.text import ARTICLES, Words, contains, find, words
+from workbench.errors import preview
+from workbench.spelling import plain_characters, standard_spelling
+from workbench.text import ARTICLES, Words, contains, find, overlap_words, words
 
 Score = Callable[[str, Sequence[str]], float]
-_ITEM_END = re.compile(r"[|\n]")
+_ITEM_END = re.compile(r"[|\uff5c\n\r\u2028]")
 _CLAUSE_END = re.compile(r"[|\n.,;:!]")
 _MOST_LABELS = 3
+_OPTION_LETTERS: list[Words] = [(letter,) for letter in "abcdefghij"]
 # The ways to rule on a claim. Words in the same place mean the same.
 _WORDINGS = [
     tuple(map(words, wording))
@@ -51,10 +56,18 @@ def hit(output: str, answers: Sequence[str]) -> float:
 
 
 def hit_at_1(output: str, answers: Sequence[str]) -> float:
-    """Whether a gold answer occurs in the first item, starting before any comma or semicolon."""
+    """Whether a gold answer occurs in the first item, starting before any comma or semicolon.
+
+    An option's letter must also be the first that is named: "C. Vitamin B" chooses C.
+    """
     first = _ITEM_END.split(output.strip())[0]
-    reach = len(words(re.split(r"[,;]\s", first)[0]))
-    places = (find(words(first), answer) for answer in _distinct(answers))
+    said = words(first)
+    reach = len(words(re.split(r"[,;]", standard_spelling(first))[0]))
+    places = (
+        find(said, answer)
+        for answer in _distinct(answers)
+        if answer not in _OPTION_LETTERS or answer == _first_of(said, _OPTION_LETTERS)
+    )
     return float(any(place is not None and place < reach for place in places))
 
 
@@ -106,16 +119,18 @@ def equals_answer(output: str, answers: Sequence[str]) -> float:
 
 def token_f1(output: str, answers: Sequence[str]) -> float:
     """SQuAD's overlap of words, with the alias that fits best."""
+    said = words(output)
 
-    def bag(text: Words) -> Counter[str]:
-        return Counter([word for word in text if word not in ARTICLES] or text)
+    def overlap(gold: Words) -> float:
+        if said == gold:
+            return 1.0
+        letters = gold[:1] in _OPTION_LETTERS or gold[-1:] in _OPTION_LETTERS
+        given = Counter(overlap_words(said, gold, letters=letters))
+        wanted = Counter(overlap_words(gold, said, letters=letters))
+        shared = (given & wanted).total()
+        return harmonic_mean(shared / given.total(), shared / wanted.total()) if shared else 0.0
 
-    said = bag(words(output))
-    shared = [((said & gold).total(), gold.total()) for gold in map(bag, _distinct(answers))]
-    return max(
-        (harmonic_mean(count / said.total(), count / length) for count, length in shared if count),
-        default=0.0,
-    )
+    return max(map(overlap, _distinct(answers)), default=0.0)
 
 
 def first_named(output: str, candidates: Iterable[str]) -> Words | None:
@@ -131,11 +146,13 @@ def _first_of(text: Words, candidates: Iterable[Words]) -> Words | None:
 
 
 def closed_labels(all_answers: Iterable[Sequence[str]]) -> set[Words]:
-    """The labels, if the answers are rulings on claims or a few that repeat. Otherwise none."""
+    """The labels, if the answers are rulings on claims, options' letters or a few that repeat."""
     gold = list(all_answers)
     labels = set(_distinct(answer for answers in gold for answer in answers))
     if wording := _wording_of(labels):
         return labels | set(wording[:2])  # A small sample may lack one of the two.
+    if len(labels) > 1 and labels <= set(_OPTION_LETTERS):
+        return {letter for letter in _OPTION_LETTERS if letter <= max(labels)}
     return labels if len(labels) <= _MOST_LABELS and len(gold) >= 2 * len(labels) else set()
 
 
@@ -148,7 +165,8 @@ def named_label(output: str, labels: set[Words]) -> Words | None:
     meanings = {label: label for label in labels}
     if own := _wording_of(labels):
         # Only as the whole first clause, or "has no pet" would be a ruling.
-        opening = next(filter(None, map(words, _CLAUSE_END.split(output))), ())
+        clauses = _CLAUSE_END.split(plain_characters(output))
+        opening = next(filter(None, map(words, clauses)), ())
         for wording in _WORDINGS:
             if opening in wording and (meant := own[wording.index(opening)]) in labels:
                 return meant
@@ -173,6 +191,45 @@ def passage_scores(all_answers: Iterable[Sequence[str]]) -> dict[str, Score]:
         "exact_match": equals_answer,
         "token_f1": token_f1,
     }
+
+
+def alike_answer_notes(all_answers: Iterable[Sequence[str]]) -> list[str]:
+    """A sentence on gold answers that are written differently but score as one, if there are any.
+
+    Spellings that one example lists together are its aliases, and are meant to be alike.
+
+    Args:
+        all_answers: each example's gold answers.
+
+    Returns:
+        One sentence, or none.
+
+    Example:
+        >>> len(alike_answer_notes([["The Who"], ["WHO"]])), alike_answer_notes([["US", "U.S."]])
+        (1, [])
+    """
+    listed_by: dict[Words, dict[str, set[int]]] = {}
+    for number, answers in enumerate(all_answers):
+        for answer in answers:
+            spelling = " ".join(plain_characters(answer).split())
+            listed_by.setdefault(words(answer), {}).setdefault(spelling, set()).add(number)
+    pairs: list[tuple[str, str]] = []
+    for spellings in listed_by.values():
+        apart = (
+            (one, other)
+            for one, other in combinations(spellings, 2)
+            if spellings[one].isdisjoint(spellings[other])
+        )
+        pairs += islice(apart, 1)
+    if not pairs:
+        return []
+    # A capital first letter is the least likely to matter, so those pairs are named last.
+    pairs.sort(key=lambda pair: pair[0][1:] == pair[1][1:])
+    named = preview((f'"{one:.40}" and "{other:.40}"' for one, other in pairs), 3)
+    return [
+        f"Some distinct gold answers normalise alike, so either scores for the other: {named}; "
+        "reword any that mean different things."
+    ]
 
 
 def score_table(

@@ -1,0 +1,104 @@
+"""One spelling for what can be written in several ways: digits, dashes, quotes and numbers."""
+
+import unicodedata
+
+import regex
+
+# A letter of a script that does not set its words apart: Chinese, Japanese, Thai and its
+# neighbours, and Korean, whose particles and endings are written onto the word.
+UNSPACED_LETTER = (
+    r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Line_Break=Complex_Context}]"
+    r"&&[\p{L}\p{Nl}]]"
+)
+# A letter, digit or accent of any other script.
+SPACED_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED_LETTER}]"
+# Unlike "-" and "/", these two are no punctuation, so they stay inside their word.
+MINUS, FRACTION_SLASH = "\u2212", "\u2044"
+
+_EM_DASH = "\u2014"
+_GRADE = r"(?i:[a-z]|ab|rh|a{2,3}|b{2,3}|c{2,3})"
+
+
+def pattern(source: str) -> regex.Pattern[str]:
+    """Compile with set operations in character classes."""
+    return regex.compile(source, regex.V1)
+
+
+# Unicode's compatibility form would run these into the digits beside them, or lose a boundary.
+_BEFORE_NFKC = [
+    (pattern(r"(?<=\d)(?=[⁺⁻]?[⁰¹²³⁴-⁹])"), "^"),
+    (pattern(r"(?<=\d)(?=[₀-₉])"), "_"),
+    (pattern(r"(?<=\d)(?=[¼-¾⅐-⅞])"), " "),
+    (pattern(r"(?<=(?<!\d)\d{1,3})[\xa0\u2009\u202f](?=\d{3}(?!\d))"), ""),
+    (pattern(r"\uff0c(?!0\d\d)|[、،]"), ", "),
+    (pattern(r"[。।\u06d4]"), ". "),
+    (pattern(r"[™®©]"), " "),
+    (pattern(r"[\u2018\u2019\u02bb\u02bc\xb4]"), "'"),
+]
+_AFTER_NFKC = [
+    # Invisible marks, Arabic's stretching stroke, and the optional vowels of Arabic and Hebrew.
+    (pattern(r"[\p{Default_Ignorable_Code_Point}\u0640\u064b-\u0652\u05b0-\u05bc]"), ""),
+    (pattern(rf"[\p{{Dash}}--[{_EM_DASH}]]"), "-"),
+]
+_SAME_SIGNS = str.maketrans(f"\u066a\u066b\u066c؛♯\u2215{FRACTION_SLASH}İ", "%.,;#//I")
+_FOREIGN_DIGIT = pattern(r"[\d--[0-9]]")
+
+_THOUSANDS = pattern(
+    r"(?<![\d.]|\d,)\d{1,3}(?:(?:,\d\d)*(?:,\d{3})+|(?:'\d{3})+"
+    # Plain spaces also part numbers, but no number of its own starts with a zero.
+    r"|(?: \d{3}){0,4} 0\d\d(?: \d{3})*)(?!\d)"
+)
+_NUMBERS = [
+    # A decimal comma, but not the list 1,2,3.
+    (pattern(r"(?<=(?<![\d.]|\d,)\d+),(?=\d\d?(?!\d|[.,]\d))"), "."),
+    (pattern(rf"(?<!{SPACED_CHARACTER}|[.)\]])\.(?=\d)"), "0."),
+    # A fraction, but not the date 5/12/1990 or the season 1990/91.
+    (
+        pattern(r"(?<![\d/]|\d/ |\d / )(?!(?:1[5-9]|20)\d\d ?/ ?\d\d)(\d+) ?/ ?(\d++)(?! ?/ ?\d)"),
+        rf"\1{FRACTION_SLASH}\2",
+    ),
+    (pattern(rf"(?<=(?<![\d.{FRACTION_SLASH}])\d{{1,3}})[ -](?=\d{FRACTION_SLASH})"), "+"),
+    # A dash is a range after a word, a unit or a year, as in 5%-9%, 3月-5月 and 1990 -1995.
+    (
+        pattern(
+            rf"(?<!{SPACED_CHARACTER}|[-{_EM_DASH}%°.)\]]|\d{{4}} "
+            rf"|\d[{UNSPACED_LETTER}--[到至是为為和与與或はがと는은]])"
+            rf"[-{_EM_DASH}](\p{{Sc}}?)(?=\d)"
+        ),
+        rf"\1{MINUS}",
+    ),
+    (pattern(r"(?<=\d[eE])-(?=\d)"), MINUS),
+    (pattern(r"(?<=\p{L})\^(?=\d)"), ""),
+    (pattern(r"(?i)(?<=\d) ?per ?cent\b"), "%"),
+    (pattern(r"<=(?= ?\d)"), "≤"),
+    (pattern(r">=(?= ?\d)"), "≥"),
+]
+_GRADE_MINUS = pattern(
+    rf"(?<=(?<!{SPACED_CHARACTER}|['-]){_GRADE})-(?!{SPACED_CHARACTER}|[->])",
+)
+_DIGIT = pattern(r"\d")
+
+
+def plain_characters(text: str) -> str:
+    """Unicode's compatibility form with ASCII's digits, dashes and commas, and no invisible marks."""
+    if text.isascii():
+        return text
+    for found, replacement in _BEFORE_NFKC:
+        text = found.sub(replacement, text)
+    text = unicodedata.normalize("NFKC", text)
+    for found, replacement in _AFTER_NFKC:
+        text = found.sub(replacement, text)
+    return _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text.translate(_SAME_SIGNS))
+
+
+def standard_spelling(text: str) -> str:
+    """Plain characters, with each number written one way. Letter case is kept.
+
+    A dash that is a sign, as in -5 and A-, becomes `MINUS`, and a fraction gets `FRACTION_SLASH`.
+    """
+    text = plain_characters(text)
+    if _DIGIT.search(text):
+        text = _THOUSANDS.sub(lambda number: "".join(_DIGIT.findall(number[0])), text)
+        for found, replacement in _NUMBERS:
+            text = found.sub(replacement, text)
+    return _GRADE_MINUS.sub(MINUS, text) if "-" in text else text
