@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from probes._tasks import UnscorableError
+
 BOOTSTRAP_DRAWS = 1000
 _STRATUM_GROUPS = 6
 
@@ -13,7 +15,7 @@ def assign_folds(
     """The fold of each row. Labels play no part, or permuting them would not be a fair test."""
     sizes = np.bincount(groups)
     if len(sizes) < folds:
-        raise ValueError(
+        raise UnscorableError(
             f"{len(sizes)} groups cannot fill {folds} folds. Add examples, or lower folds."
         )
     shuffled = rng.permutation(len(sizes))

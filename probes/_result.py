@@ -137,8 +137,7 @@ class Sweep:
         """A sentence if an interval and its p-value, overall or of a site, point different ways."""
         lows = np.append(self._sites["low"], self.interval[0])
         p_values = np.append(self._sites["p_value"], self.p_value)
-        # A site's interval is drawn against its own chance, and the baseline's score if any.
-        to_beat = np.append(self._sites["chance"], self.chance).clip(min=self.baseline_score)
+        to_beat = np.append(self._sites["chance"], self.chance).clip(min=self.reference)
         if np.isnan(self.p_value) or ((lows > to_beat + 1e-6) == (p_values < _ALPHA)).all():
             return []
         level = "chance" if self.baseline_score is None else "the score to beat"

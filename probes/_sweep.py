@@ -210,11 +210,12 @@ class _Search:
         held_out = [result for _, result in self.winners.values()]
         score, chance = nested.score(held_out), float(table["chance"].mean())
         reference = chance if self.baseline_score is None else max(chance, self.baseline_score)
-        table["p_value"] = corrected = self._p_values(table, score, reference)
+        interval = self._interval(held_out)
+        table["p_value"] = corrected = self._p_values(table, score, interval[0], reference)
         return Sweep(
             best_site=self.table[table["score"].argmax()]["site"],
             score=score,
-            interval=self._interval(held_out),
+            interval=interval,
             p_value=float(corrected.min()),
             metric=self.task.metric,
             chance=chance,
@@ -243,24 +244,29 @@ class _Search:
             return {"error": error}
         return {"prediction": nested.in_row_order(held_out, "predictions").ravel(), "error": error}
 
-    def _p_values(self, table: pd.DataFrame, overall: float, reference: float) -> np.ndarray:
-        """Each site's. None is smaller than its own score, or the sweep's `overall` one, bears out."""
-        scores = table["score"].to_numpy()
+    def _p_values(
+        self, table: pd.DataFrame, score: float, low: float, reference: float
+    ) -> np.ndarray:
+        """Each site's, which needs both its own score and the sweep's to beat the reference."""
+        to_beat = table["chance"].clip(lower=reference).to_numpy() + 1e-6
         if self.gain_test is not None:
             corrected = self.gain_test.p_values(self.permutations, _stream(self.model.seed, _NULL))
         elif self.permuted:
             # A permutation that cannot be scored counts against the finding.
             best = np.nan_to_num(np.max(self.permuted, axis=-1), nan=1.0)
             real, null = best[:, 0], best[:, 1:]
-            # Only `real` is computed as the null is, so a higher nested score cannot count.
-            corrected = p_values(np.minimum(scores, real), null.max(axis=0))
-            # The overall score has paid for the search already, so its null is a single site's.
-            unsearched = np.mean([p_values(np.array([overall]), site) for site in null])
-            corrected = np.maximum(corrected, unsearched.round(12))
+            # `real` is the best penalty's score, which can be far above the nested one that is
+            # shown. Unless the shown one's interval bears it out, the shown one has to pass too.
+            tested = np.where(table["low"] > to_beat, real, np.minimum(real, table["score"]))
+            corrected = p_values(tested, null.max(axis=0))
+            if low <= reference + 1e-6:
+                # The sweep's score has paid for the search already, so its null is one site's.
+                corrected = corrected.clip(
+                    min=np.mean([p_values(np.r_[score], site) for site in null])
+                )
         else:
-            return np.full(len(scores), np.nan)
-        to_beat = np.maximum(table["chance"].to_numpy(), reference)
-        return np.where(np.minimum(scores, overall) > to_beat + 1e-6, corrected, 1.0)
+            return np.full(len(table), np.nan)
+        return np.where(np.minimum(table["score"], score) > to_beat, corrected, 1.0)
 
     def _interval(self, held_out: list[HeldOut]) -> tuple[float, float]:
         earned, possible = (

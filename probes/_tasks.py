@@ -26,7 +26,7 @@ _BATCH_VALUES = 500_000
 
 
 class UnscorableError(ValueError):
-    """The folds leave the metric nothing to compare."""
+    """There are too few groups to fill the folds with anything to compare."""
 
 
 def pooled_score(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:

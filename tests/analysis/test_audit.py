@@ -182,7 +182,8 @@ def test_an_interrupted_audit_resumes_and_reopens(model, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         wb.audit(model, out=tmp_path)
     wb.audit(model, out=tmp_path)
-    assert sum(sizes) - 40 == 8 * 16  # Nothing twice, and shuffle_token shares graph_swap's rows.
+    # Only `real` is run twice, for the noise floor. shuffle_token shares graph_swap's rows.
+    assert sum(sizes) - 40 == 8 * 16 + 16
     reopened = wb.load_audit(tmp_path)
     assert (
         reopened.summary()

@@ -8,13 +8,23 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.analysis.comparison import disagree, disagreement
 from workbench.analysis.stored import load_audit
 from workbench.analysis.table_result import NotedTable
 from workbench.analysis.tokens.result import Audit
 from workbench.errors import WorkbenchError
 
 # These follow from the settings, or only describe them.
-_DERIVED = ("description", "data_notes", "groups", "passages", "training_examples", "token_gap")
+_DERIVED = (
+    "description",
+    "data_notes",
+    "groups",
+    "passages",
+    "training_examples",
+    "token_gap",
+    "nll_noise",
+    "bank_passages_id",
+)
 # An audit records the examples that it was given, and not what they were drawn from.
 _NOT_POOLED = (
     "by_seed does not pool runs with different data_id, and a seed that draws the subset, as with "
@@ -78,6 +88,9 @@ def compare(*audits: Any) -> Comparison:
         notes.append("They were scored on different examples; a seed also draws the split.")
     if "data_id" in differing and any(name.endswith("seed") for name in differing):
         notes.append(_NOT_POOLED)
+    for name, audit in named.items():
+        if disagree(*(effect := _swap(audit)[["delta_low", "delta_high", "p_value"]])):
+            notes.append(f"For the swap in {name}, {disagreement(*effect)}. The p-value decides.")
     return Comparison(
         "compare",
         "Runs side by side",
@@ -109,8 +122,15 @@ def _by_name(audits: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
     return loaded
 
 
+def _swap(audit: Any) -> pd.Series:
+    """The condition with another example's evidence, on which the verdict rests."""
+    if isinstance(audit, Audit):
+        return audit.conditions.loc[audit.verdict.condition]
+    return audit.specificity.table.set_index("condition").loc["other"]
+
+
 def _token_measures(audit: Audit) -> dict[str, Any]:
-    swap = audit.conditions.loc[audit.verdict.condition]
+    swap = _swap(audit)
     return {
         **audit.conditions.loc[swap["reference"], ["score", "low", "high"]],
         "cosine": audit.geometry.cosine,
@@ -124,10 +144,7 @@ def _token_measures(audit: Audit) -> dict[str, Any]:
 
 
 def _adapter_measures(audit: Any) -> dict[str, Any]:
-    arms, swap = (
-        audit.arms.table.set_index("condition"),
-        audit.specificity.table.set_index("condition").loc["other"],
-    )
+    arms, swap = audit.arms.table.set_index("condition"), _swap(audit)
     return {
         **arms.loc["p_rag", ["score", "low", "high"]],
         **arms["score"].drop("p_rag"),

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from probes.paired import holm, mean_interval, paired_difference
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, preview
 
 ALPHA = 0.05
 # A swap has to cost more than this much score to count, as in the token-collapse paper.
 MIN_DROP = 0.02
-# A smaller change in NLL, in nats, may be significant but is too small to speak of.
+# A smaller change in NLL, in nats, may be significant but is too small to speak of. The noise that
+# a run measures can raise this floor: see nll_noise.py.
 NLL_FLOOR = 1e-3
 _COLUMNS = [
     *("reference", "score", "low", "high", "delta", "delta_low", "delta_high"),
@@ -83,6 +84,38 @@ def _against(own: pd.DataFrame, reference: pd.DataFrame, metric: str) -> dict[st
 def score_dropped(delta: float, p_value: float) -> bool:
     # Rounded, or a drop of exactly 2 points could count as more.
     return bool(round(-delta, 12) > MIN_DROP and p_value < ALPHA)
+
+
+def disagree(low: float, high: float, p_value: float) -> bool:
+    """Whether only one of an effect's interval and its p-value tells it from zero."""
+    return bool(pd.notna(p_value) and (low > 0 or high < 0) != (p_value < ALPHA))
+
+
+def disagreement(low: float, high: float, p_value: float) -> str:
+    side = "excludes" if low > 0 or high < 0 else "includes"
+    return f"the interval {side} zero but {p_text(p_value)}"
+
+
+def deciding_notes(table: pd.DataFrame) -> list[str]:
+    """Say which decides, if a row's interval and its p-value disagree.
+
+    Rows are named by their task and condition. A table without effects gets no note.
+    """
+    names = table.filter(["task", "condition"])
+    found: list[str] = []
+    for prefix, p_column, what in (("", "p_value", ""), ("nll_", "nll_p_value", " in NLL")):
+        columns = [f"{prefix}delta_low", f"{prefix}delta_high", p_column]
+        if set(columns) <= set(table):
+            found += [
+                f"{' '.join(map(str, name))}{what} ({disagreement(*effect)})"
+                for name, effect in zip(
+                    names.to_numpy(), table[columns].astype(float).to_numpy(), strict=True
+                )
+                if disagree(*effect)
+            ]
+    if not found:
+        return []
+    return [f"Where interval and p-value disagree, the p-value decides: {preview(found, 4)}."]
 
 
 def p_text(p_value: float) -> str:

@@ -1,6 +1,6 @@
 """How far a set of soft tokens has collapsed onto one vector."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
 
 COLLAPSE_THRESHOLD = 0.98
+# Rounding of this size, relative to what varies, is a fifth of the variance that the model receives.
+_MUCH_ROUNDING = 0.5
 _STAGE_MEASURES = ("cosine", "residual_ratio", "effective_rank", "participation_ratio")
 
 
@@ -28,8 +30,10 @@ _STAGE_MEASURES = ("cosine", "residual_ratio", "effective_rank", "participation_
 class Geometry:
     """Measures of `vectors`, one for each of `count` examples: its token, or its tokens' mean.
 
-    Norms "in words" are multiples of the median word embedding's. Measures that need a language
-    model, several tokens an example, or a trained model are None without them.
+    Norms "in words" are multiples of the median word embedding's. `rounding_over_residual` is how far
+    casting to the language model's dtype moves a token, over `residual_norm`; it is None if nothing
+    varies. Measures that need a language model, several tokens an example, or a trained model are
+    None without them.
     """
 
     count: int
@@ -44,6 +48,7 @@ class Geometry:
     residual_norm: float
     token_norm_in_words: float | None = None
     residual_norm_in_words: float | None = None
+    rounding_over_residual: float | None = None
     nearest_words: list[str] | None = None
     within_example_cosine: float | None = None
     slot_cosines: list[float] | None = None
@@ -102,15 +107,39 @@ def geometry(
 
     `mask` is [n, slots] and true for real tokens; without it, all-zero slots count as padding.
     `ordered_slots` says that slot k means the same in every example, and adds each slot's cosine.
-    `lm` adds norms relative to its words, and the words nearest the mean token.
+    `lm` adds norms relative to its words, the words nearest the mean token, and its dtype's rounding.
     Given a trained model instead of tokens, it measures every stage, on `data` or the test split.
+    Returns a `Geometry`.
+
+    Example:
+        >>> geometry(np.array([[3.0, 4.0], [4.0, 3.0]])).cosine
+        0.96
     """
     if hasattr(tokens, "stages"):
-        return staged_geometry(tokens, tokens.splits.test if data is None else data)
-    if data is not None:
+        result = staged_geometry(tokens, tokens.splits.test if data is None else data)
+    elif data is None:
+        result = _token_geometry(tokens, mask, ordered_slots, lm)
+    else:
         raise WorkbenchError(
             "data= applies to a trained model, not to tokens that are already computed."
         )
+    for message in rounding_cautions(result):
+        warn(message)
+    return result
+
+
+def rounding_cautions(result: Geometry) -> Iterator[str]:
+    if (ratio := result.rounding_over_residual or 0.0) >= _MUCH_ROUNDING:
+        yield (
+            f"Rounding to the language model's dtype moves a token {ratio:.2g} times as far as it "
+            "lies from the mean token. The model then misses much of what varies, which the geometry "
+            "and the probes still see. Load it with dtype='float32'."
+        )
+
+
+def _token_geometry(
+    tokens: Any, mask: Any, ordered_slots: bool, lm: "LanguageModel | None"
+) -> Geometry:
     array, real = _tokens_and_mask(tokens, mask)
     vectors = array[:, 0] if array.shape[1] == 1 else _masked_means(array, real)
     if zeros := int((~vectors.any(axis=1)).sum()):
@@ -130,12 +159,17 @@ def geometry(
                 formulas.mean_pairwise_cosine(array[real[:, k], k]) for k in range(array.shape[1])
             ]
             result = replace(result, slot_cosines=by_slot)
-    return result if lm is None else _in_words(result, lm)
+    if lm is None:
+        return result
+    result = _in_words(result, lm)
+    if not result.residual_norm:
+        return result
+    return replace(result, rounding_over_residual=_rounding(array, real, lm) / result.residual_norm)
 
 
 def staged_geometry(model: "TokenModel", examples: Iterable[Example]) -> Geometry:
     stages = model.stages(examples)
-    result = geometry(stages["soft_token"], ordered_slots=model._ordered_slots, lm=model._known_lm)
+    result = _token_geometry(stages["soft_token"], None, model._ordered_slots, model._known_lm)
     measured = {
         name: result if name == "soft_token" else _measure(_as_array(values), slots=1)
         for name, values in stages.items()
@@ -170,7 +204,22 @@ def _measure(vectors: Float[np.ndarray, "example width"], *, slots: int) -> Geom
     )
 
 
+def _rounding(
+    array: Float[np.ndarray, "n slots d"], real: Bool[np.ndarray, "n slots"], lm: "LanguageModel"
+) -> float:
+    """The mean distance that casting to the model's dtype moves an example's vector."""
+    import torch  # Late, so that tokens alone are measured without it.
+
+    def moved(tokens: np.ndarray) -> float:
+        exact = torch.from_numpy(tokens.astype(np.float64))
+        return float((exact.to(lm.dtype) - exact).sum(dim=0).norm()) / max(len(tokens), 1)
+
+    return float(np.mean([moved(tokens[kept]) for tokens, kept in zip(array, real, strict=True)]))
+
+
 def _in_words(result: Geometry, lm: "LanguageModel") -> Geometry:
+    from workbench.lm.labels import word_label
+
     if result.width != lm.width:
         raise WorkbenchError(
             f"The tokens have width {result.width}, but {lm.name} has width {lm.width}."
@@ -183,7 +232,7 @@ def _in_words(result: Geometry, lm: "LanguageModel") -> Geometry:
         result,
         token_norm_in_words=result.token_norm / word_norm,
         residual_norm_in_words=result.residual_norm / word_norm,
-        nearest_words=[lm.tokenizer.decode([int(word)]) for word in np.argsort(-closeness)[:5]],
+        nearest_words=[word_label(lm.tokenizer, int(word)) for word in np.argsort(-closeness)[:5]],
     )
 
 

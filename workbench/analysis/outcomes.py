@@ -1,12 +1,13 @@
 """Run named sets of rows together: each distinct row once, and resumably if there is a folder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from workbench.analysis.scores import Score, score_table
+from workbench.analysis.scores import Score, alike_answer_notes, score_table
 from workbench.data.dataset import Dataset
+from workbench.lm.prompts import MAX_ANSWER_TOKENS
 from workbench.lm.resuming import run_in_shards
 from workbench.lm.rows import Row
 
@@ -39,3 +40,17 @@ def with_scores(
     table.insert(3, "answer", ["|".join(example.answers) for example in owners])
     table["group"] = table["id"].map(dict(zip(examples.ids, examples.groups, strict=True)))
     return table.join(score_table(table["output"], (example.answers for example in owners), scores))
+
+
+def answer_notes(predictions: pd.DataFrame, examples: Dataset) -> Iterator[str]:
+    """What about the gold answers makes a score or an NLL mean less than it seems to."""
+    yield from alike_answer_notes([example.answers for example in examples])
+    # Older outcomes lack the column, and a user's answer function leaves it empty.
+    if "answer_cut" in predictions:
+        cut = predictions.loc[predictions["answer_cut"].eq(True), "id"].nunique()
+        if cut:
+            yield (
+                f"In {cut} of {len(examples)} examples ({cut / len(examples):.1%}) the gold answer is "
+                f"over {MAX_ANSWER_TOKENS} tokens, and the NLL covers only that many. Scores are "
+                "still against all answers."
+            )

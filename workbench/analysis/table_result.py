@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from workbench.analysis.comparison import deciding_notes
 from workbench.display import card_html, format_number
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ class NotedTable:
 
     def _lines(self) -> list[str]:
         cut = f"The first {_ROWS_SHOWN} of {len(self.table):,} rows; to_frame() has them all."
-        return [*self.notes, cut] if len(self.table) > _ROWS_SHOWN else list(self.notes)
+        unsaid = [note for note in deciding_notes(self.table) if note not in " ".join(self.notes)]
+        return [*self.notes, *unsaid, *([cut] if len(self.table) > _ROWS_SHOWN else [])]
 
     def __repr__(self) -> str:
         table = self._brief().to_string(index=False, na_rep="", float_format=format_number)

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from workbench.analysis.comparison import compare_conditions
+from workbench.analysis.comparison import compare_conditions, deciding_notes
+from workbench.analysis.counts import plain_count
+from workbench.analysis.nll_noise import measure_nll_noise, noise_note
 from workbench.analysis.outcomes import run_conditions, with_scores
 from workbench.analysis.scores import passage_scores
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
-from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.errors import WorkbenchError, preview
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
@@ -78,7 +80,9 @@ class Answerer:
 
     def __post_init__(self) -> None:
         check_lm(self.lm)
-        check_counts(max_new_tokens=self.max_new_tokens)
+        object.__setattr__(
+            self, "max_new_tokens", plain_count("max_new_tokens", self.max_new_tokens)
+        )
 
     def predict(self, examples: Dataset, conditions: Mapping[str, Sequence[Row]]) -> pd.DataFrame:
         outcomes = run_conditions(
@@ -87,6 +91,19 @@ class Answerer:
         return with_scores(
             outcomes, examples, passage_scores(example.answers for example in examples)
         )
+
+    def nll_noise(
+        self, conditions: Mapping[str, Sequence[Row]], predictions: pd.DataFrame, name: str
+    ) -> float | None:
+        """How far other batches move the NLL of the condition of that name."""
+        nll = predictions.loc[predictions["condition"] == name, "nll"]
+        return measure_nll_noise(self.lm.run, conditions[name], nll)
+
+
+def reading_note(score: str, table: pd.DataFrame, nll_noise: float | None) -> str:
+    """A table's first note: the sentence on its `score`, then what counts as an effect."""
+    noise = [] if nll_noise is None else [noise_note(table["condition"].iloc[0], nll_noise)]
+    return " ".join([score, *noise, *deciding_notes(table)])
 
 
 def compared(predictions: pd.DataFrame, references: Mapping[str, str | None]) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from workbench.analysis.adapters.answering import (
     Answerer,
     arm_rows,
     compared,
+    reading_note,
     with_passages,
 )
 from workbench.analysis.adapters.cautions import (
@@ -20,6 +21,8 @@ from workbench.analysis.adapters.cautions import (
     label_notes,
     warn_of_leaks,
 )
+from workbench.analysis.nll_noise import noise_cautions
+from workbench.analysis.outcomes import answer_notes
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
@@ -54,6 +57,7 @@ def arms(
     or a function of (question, answers, output), and adds the column `judged`.
     """
     answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
+    check_judge(judge, examples)
     warn_of_leaks(examples, bank)
     return run_arms(answerer, examples, arm_conditions(examples, bank, dynamic), bank, judge)
 
@@ -86,11 +90,15 @@ def run_arms(
     table = compared(
         predictions, {name: None if name == "vanilla" else "vanilla" for name in conditions}
     )
+    nll_noise = answerer.nll_noise(conditions, predictions, "vanilla")
+    score = f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla."
     notes = (
-        f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla.",
+        reading_note(score, table, nll_noise),
         *cut_notes(table),
         *label_notes(predictions, examples),
         *bank_cautions(examples, bank),
+        *answer_notes(predictions, examples),
+        *noise_cautions(table.set_index("condition"), nll_noise),
     )
     return TableResult("arms", "Text against adapters", notes, table, predictions)
 
@@ -115,6 +123,18 @@ def latency(answerer: Answerer, conditions: Mapping[str, Sequence[Row]]) -> dict
         answerer.lm.run(unscored, max_new_tokens=answerer.max_new_tokens)
         seconds[name] = (time.perf_counter() - began) / len(unscored)
     return seconds
+
+
+def check_judge(judge: Judge | None, examples: Dataset) -> None:
+    """Try a function on one gold answer, so that it cannot first fail after all the answering."""
+    if callable(judge):
+        trial = pd.DataFrame({"id": [examples[0].id], "output": [examples[0].answers[0]]})
+        workers.on_main(lambda: judged(judge, trial, examples))
+    elif not isinstance(judge, LanguageModel | None):
+        raise WorkbenchError(
+            "judge= takes a model from wb.load_model, or a function of (question, answers, output), "
+            f"not a {type(judge).__name__}."
+        )
 
 
 def judged(judge: Judge, predictions: pd.DataFrame, examples: Dataset) -> list[float]:

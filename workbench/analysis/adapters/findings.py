@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probes.paired import Estimate, mean_interval, paired_difference
+from probes.paired import Difference, Estimate, mean_interval, paired_difference
 from workbench.analysis.adapters.answering import METRIC
 from workbench.analysis.adapters.dynamic import Dynamic
 from workbench.analysis.adapters.pks import PKS
+from workbench.analysis.comparison import ALPHA, p_text
 
 # "Near" is within this much has_answer, and "nearly identical" at or above this cosine.
 MARGIN = 0.05
@@ -87,6 +88,10 @@ def _gap(predictions: pd.DataFrame, first: str, second: str) -> Estimate:
 
 
 def above_zero(estimate: Estimate) -> str:
+    """By the interval, unless the test of a difference does not bear it out."""
+    excludes_zero = estimate.low > 0 or estimate.high < 0
+    if excludes_zero and isinstance(estimate, Difference) and estimate.p_value >= ALPHA:
+        return f"unresolved ({p_text(estimate.p_value)} decides)"
     return (
         "replicated"
         if estimate.low > 0

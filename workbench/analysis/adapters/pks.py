@@ -13,12 +13,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.paired import holm, mean_interval, paired_difference
+from workbench.analysis.comparison import disagree
 from workbench.analysis.inputs import as_rows, for_each_row
 from workbench.analysis.recording import recorded
 from workbench.display import card_html, format_number
-from workbench.errors import WorkbenchError, check_choice
+from workbench.errors import WorkbenchError, check_choice, preview
 from workbench.lm.adapters import Adapter
 from workbench.lm.forward import frozen
+from workbench.lm.labels import token_labels
 from workbench.lm.logits import exact_lens
 from workbench.lm.memory import logit_chunk, within_memory
 from workbench.lm.model import LanguageModel, check_lm
@@ -94,12 +96,25 @@ class PKS:
         return pks_figure(self, example)
 
     def __repr__(self) -> str:
-        return self.to_frame().to_string(index=False, float_format=format_number)
+        table = self.to_frame()
+        shown = table.to_string(index=False, float_format=format_number)
+        return "\n".join([shown, *_deciding_notes(table)])
 
     def _repr_html_(self) -> str:
-        return card_html(
-            f"PKS ({self.variant}) of {len(self.ids):,} responses", tables=[self.to_frame()]
-        )
+        table, title = self.to_frame(), f"PKS ({self.variant}) of {len(self.ids):,} responses"
+        return card_html(title, _deciding_notes(table), [table])
+
+
+def _deciding_notes(table: pd.DataFrame) -> list[str]:
+    if "p_holm" not in table:
+        return []
+    effects = table[["delta_low", "delta_high", "p_holm"]].to_numpy()
+    if not (layers := [layer for layer, effect in enumerate(effects) if disagree(*effect)]):
+        return []
+    return [
+        f"In layers {preview(layers, 8)}, the interval and p_holm disagree. p_holm decides, as it "
+        "allows for testing every layer."
+    ]
 
 
 def jensen_shannon(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -202,5 +217,5 @@ def _measure(
                 )
             )
             bar.update(len(indices))
-    tokens = [[lm.tokenizer.decode([token]) for token in item.answer] for item in items]
+    tokens = [token_labels(lm.tokenizer, item.answer) for item in items]
     return tokens, [scores[index].numpy() for index in range(len(items))]

@@ -13,6 +13,7 @@ from workbench.analysis.adapters.pks import PKS
 from workbench.analysis.adapters.similarity import Similarity
 from workbench.analysis.adapters.specificity import Specificity
 from workbench.analysis.adapters.verdict import ParametricVerdict
+from workbench.analysis.comparison import deciding_notes
 from workbench.analysis.recording import share_setup
 from workbench.analysis.table_result import TableResult
 from workbench.display import card_html, format_number
@@ -122,9 +123,10 @@ class ParametricAudit:
 
     @property
     def caption(self) -> str:
-        return "{model} on {data}: {examples} questions and {passages} passages. Score: has_answer.".format(
-            **self.setup
+        caption = (
+            "{model} on {data}: {examples} questions and {passages} passages. Score: has_answer."
         )
+        return " ".join([caption.format(**self.setup), *deciding_notes(self.arms.table)])
 
     def __repr__(self) -> str:
         tables = (

@@ -1,6 +1,6 @@
 """How alike a bank's adapters are, and whether related passages get more alike ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from workbench.parametric.hypernetwork import layer_and_projection
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+TEXT_EMBEDDINGS = "text embeddings"
 _INFLATION = 0.1
 
 
@@ -93,6 +94,12 @@ def adapter_similarity(
             "Similarity needs a bank of at least 2 adapters, from wb.parameterize or wb.load_adapters."
         )
     articles = _articles(bank, groups)
+    # Before the adapters are read, so that a faulty encoder costs no work.
+    yardstick = (
+        text_cosines([bank.passages[key].text for key in bank], as_embedder(text_encoder))
+        if text_encoder is not None and len(bank.passages) == len(bank)
+        else None
+    )
     pairs = Pairs(articles)
     means: dict[str, _Mean] = {"all": _Mean()}
     whole, of_updates, layers = np.zeros((len(bank), len(bank))), _Mean(), []
@@ -119,11 +126,8 @@ def adapter_similarity(
             f"The updates of {preview(empty)} are zero, as before any training, and so have no direction."
         )
     matrices = {name: means[name].value() for name in ("all", *sorted(set(means) - {"all"}))}
-    if text_encoder is not None and len(bank.passages) == len(bank):
-        vectors = as_embedder(text_encoder)([bank.passages[key].text for key in bank]).astype(
-            np.float64
-        )
-        matrices["text embeddings"] = cosines(vectors @ vectors.T)
+    if yardstick is not None:
+        matrices[TEXT_EMBEDDINGS] = yardstick
     table = pd.DataFrame(
         [
             {"compared": name, **pairs.contrast(own), **pairs.auroc_interval(own)}
@@ -142,6 +146,16 @@ def adapter_similarity(
         table=table,
         by_layer=pd.DataFrame(layers).sort_values(["layer", "projection"], ignore_index=True),
     )
+
+
+def text_cosines(texts: Sequence[str], embed: Embed) -> Gram:
+    vectors = embed(texts).astype(np.float64)
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        raise WorkbenchError(
+            f"text_encoder must give a finite [{len(texts)}, width] array for {len(texts)} texts. "
+            f"It gave one of shape {list(vectors.shape)}."
+        )
+    return cosines(vectors @ vectors.T)
 
 
 def _articles(bank: Bank, groups: Mapping[str, Any] | None) -> list[str]:

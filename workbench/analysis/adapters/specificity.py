@@ -15,7 +15,10 @@ from workbench.analysis.adapters.answering import (
     with_passages,
 )
 from workbench.analysis.adapters.cautions import bank_cautions, label_notes, warn_of_leaks
-from workbench.analysis.comparison import ALPHA, p_text, score_dropped
+from workbench.analysis.comparison import ALPHA, MIN_DROP, deciding_notes, p_text, score_dropped
+from workbench.analysis.counts import plain_count
+from workbench.analysis.nll_noise import nll_floor, noise_cautions, noise_note
+from workbench.analysis.outcomes import answer_notes
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
@@ -59,6 +62,7 @@ def specificity(
 ) -> Specificity:
     """Answer without text under own, another example's, mean, norm-matched random and no adapters."""
     answerer, examples = Answerer(lm, max_new_tokens), with_passages(data)
+    seed = plain_count("seed", seed, minimum=0)
     warn_of_leaks(examples, bank)
     return run_specificity(answerer, examples, bank, seed)
 
@@ -85,11 +89,13 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
     predictions = answerer.predict(examples, conditions)
     table = compared(predictions, {name: None if name == "own" else "own" for name in conditions})
     by_name = table.set_index("condition")
+    nll_noise = answerer.nll_noise(conditions, predictions, "own")
+    least_nats = max(MIN_NATS, nll_floor(nll_noise))
     label = (
         "document-specific"
-        if _is_worse(by_name.loc["other"])
+        if _is_worse(by_name.loc["other"], least_nats)
         else "generic"
-        if _is_worse(by_name.loc["none"])
+        if _is_worse(by_name.loc["none"], least_nats)
         else "inert"
     )
     notes = (
@@ -102,11 +108,22 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
                 ("none", "no adapter"),
             )
         ),
+        *_rule_notes(by_name, least_nats),
+        *deciding_notes(table),
+        *([] if nll_noise is None else [noise_note("own", nll_noise)]),
+        *noise_cautions(by_name, nll_noise),
         *label_notes(predictions, examples),
         *bank_cautions(examples, bank),
+        *answer_notes(predictions, examples),
     )
     return Specificity(
-        "specificity", f"Specificity: {label}", notes, table, predictions, label=label
+        "specificity",
+        f"Specificity: {label}",
+        notes,
+        table,
+        predictions,
+        label=label,
+        setup={"nll_noise": nll_noise},
     )
 
 
@@ -125,12 +142,28 @@ def unrelated_donors(examples: Dataset, rng: np.random.Generator) -> list[int]:
     return donors
 
 
-def _is_worse(row: pd.Series) -> bool:
+def _is_worse(row: pd.Series, least_nats: float) -> bool:
     """In score or in NLL, corrected for looking at both."""
     p_score, p_nll = holm([max(row["p_value"], row["p_groups"]), row["nll_p_value"]])
     return score_dropped(row["delta"], p_score) or bool(
-        row["nll_delta"] > MIN_NATS and p_nll < ALPHA
+        row["nll_delta"] > least_nats and p_nll < ALPHA
     )
+
+
+def _rule_notes(table: pd.DataFrame, least_nats: float) -> list[str]:
+    """State the rule, if a condition that decides the label looks worse than it is ruled to be."""
+
+    def seems_worse(row: pd.Series) -> bool:
+        by_score = row["delta_high"] < 0 or (row["delta"] < 0 and row["p_value"] < ALPHA)
+        return bool(by_score or row["nll_delta_low"] > 0) and not _is_worse(row, least_nats)
+
+    if not (names := [name for name in ("other", "none") if seems_worse(table.loc[name])]):
+        return []
+    return [
+        f"Not counted as worse than own: {', '.join(names)}. What decides is a loss of over "
+        f"{100 * MIN_DROP:.0f} points or {least_nats:.2g} nats, with p < {ALPHA} after allowing for "
+        "related examples and for testing both."
+    ]
 
 
 def _against_own(table: pd.DataFrame, name: str, words: str) -> str:

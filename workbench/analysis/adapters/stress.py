@@ -12,13 +12,18 @@ from workbench.analysis.adapters.answering import (
     Answerer,
     arm_rows,
     compared,
+    reading_note,
     sources,
     with_passages,
 )
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
 from workbench.analysis.adapters.cautions import cut_notes, label_notes, warn_of_leaks
+from workbench.analysis.comparison import deciding_notes
+from workbench.analysis.counts import plain_count
+from workbench.analysis.nll_noise import noise_cautions
+from workbench.analysis.outcomes import answer_notes
 from workbench.analysis.recording import recorded
-from workbench.analysis.scores import first_named
+from workbench.analysis.scores import alike_answer_notes, first_named
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example, Passage
@@ -42,6 +47,7 @@ def noise(
     seed: int = 0,
 ) -> TableResult:
     """Replace each example's last, first or all passages by the bank's from other articles."""
+    seed = plain_count("seed", seed, minimum=0)
     return run_noise(Answerer(lm, max_new_tokens), with_passages(data), bank, seed)
 
 
@@ -64,21 +70,32 @@ def run_noise(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> T
     table = compared(
         predictions, {name: None if name == "vanilla" else "vanilla" for name in conditions}
     )
+    nll_noise = answerer.nll_noise(conditions, predictions, "vanilla")
+    score = "Score: has_answer. After the slash: which passages were replaced. Each delta is against vanilla."
     notes = (
-        "Score: has_answer. After the slash: which passages were replaced. Each delta is against vanilla.",
+        reading_note(score, table, nll_noise),
         *cut_notes(table),
         *label_notes(predictions, examples),
+        *answer_notes(predictions, examples),
+        *noise_cautions(table.set_index("condition"), nll_noise),
     )
     return TableResult("noise", "Irrelevant passages", notes, table, predictions)
 
 
-def _strangers(example: Example, bank: Bank, rng: np.random.Generator) -> tuple[Passage, ...]:
+def unrelated_passages(example: Example, passages: Iterable[Passage]) -> list[Passage]:
+    """Those that can stand in for the example's own. Refuses if they are too few."""
     own = sources(example.passages)
-    pool = [passage for passage in bank.passages.values() if not own & sources([passage])]
+    pool = [passage for passage in passages if not own & sources([passage])]
     if len(pool) < len(example.passages):
         raise WorkbenchError(
-            f"The bank has too few passages from other articles to replace those of {example.id}."
+            f"The bank has too few passages from other articles to replace those of {example.id}. "
+            "Add examples, or leave out the noise test."
         )
+    return pool
+
+
+def _strangers(example: Example, bank: Bank, rng: np.random.Generator) -> tuple[Passage, ...]:
+    pool = unrelated_passages(example, bank.passages.values())
     return tuple(
         pool[index] for index in rng.choice(len(pool), len(example.passages), replace=False)
     )
@@ -139,6 +156,7 @@ def run_conflict(answerer: Answerer, examples: Dataset, bank: Bank) -> TableResu
     notes = (
         "The answer that an output names first counts. "
         "The memorisation ratio is original / (original + counterfactual).",
+        *alike_answer_notes(example.answers for example in (*examples, *edited)),
     )
     return TableResult(
         "conflict", "Passages that contradict the truth", notes, pd.DataFrame(records), predictions
@@ -175,7 +193,12 @@ def run_transfer(answerer: Answerer, tasks: Mapping[str, Dataset], bank: Bank) -
         for part in ("table", "predictions")
     )
     notes = (
-        "Score: has_answer. Each delta is against vanilla on the same task.",
+        " ".join(
+            [
+                "Score: has_answer. Each delta is against vanilla on the same task.",
+                *deciding_notes(table),
+            ]
+        ),
         *(f"Transfer to {name}: {note}" for name, own in results.items() for note in own.notes[1:]),
     )
     return TableResult("transfer", "Other tasks, same adapters", notes, table, predictions)

@@ -7,24 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from workbench import workers
+from workbench.analysis.adapters import reopening
 from workbench.analysis.adapters.answering import NEW_TOKENS, Answerer, with_passages
-from workbench.analysis.adapters.arms import Judge, arm_conditions, judged, latency, run_arms
+from workbench.analysis.adapters.arms import Judge, arm_conditions, check_judge, latency, run_arms
+from workbench.analysis.adapters.costs import costs_table
 from workbench.analysis.adapters.dynamic import Dynamic, cross_fitted
 from workbench.analysis.adapters.findings import findings_table
 from workbench.analysis.adapters.pks import pks
 from workbench.analysis.adapters.result import ParametricAudit, load_parametric, store_parametric
-from workbench.analysis.adapters.similarity import adapter_similarity
+from workbench.analysis.adapters.similarity import adapter_similarity, text_cosines
 from workbench.analysis.adapters.specificity import run_specificity, unrelated_donors
-from workbench.analysis.adapters.stress import run_conflict, run_noise, run_transfer
+from workbench.analysis.adapters.stress import (
+    run_conflict,
+    run_noise,
+    run_transfer,
+    unrelated_passages,
+)
 from workbench.analysis.audit_folder import finished_audit
+from workbench.analysis.counts import plain_count
 from workbench.analysis.table_result import TableResult
 from workbench.data.dataset import Dataset, as_dataset
-from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, as_embedder
+from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
-from workbench.errors import AuditWarning, WorkbenchError, check_choice, check_counts, warn
+from workbench.errors import AuditWarning, WorkbenchError, check_choice, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint
 from workbench.hub import full_name
@@ -37,7 +44,7 @@ from workbench.parametric.settings import BankSettings, bank_settings
 from workbench.parametric.training import train_bank
 from workbench.progress import note
 from workbench.store.folders import writing
-from workbench.store.manifest import library_versions
+from workbench.store.manifest import library_versions, plain
 
 STRESS_TESTS = ("noise", "conflict", "transfer")
 
@@ -55,7 +62,7 @@ def audit_parametric(
     transfer: Mapping[str, Iterable[Example]] | None = None,
     judge: Judge | None = None,
     max_new_tokens: int = NEW_TOKENS,
-    text_encoder: PathLike = DEFAULT_TEXT_ENCODER,
+    text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
     preset: str = "cpu",
     seed: int = 0,
     **settings: Any,
@@ -67,22 +74,33 @@ def audit_parametric(
     (docs/parametric.md). To choose `together`, pass a bank from `parameterize`.
     `hypernetwork_steps=0` leaves out DyP-RAG. `transfer` has other tasks by name, of which the
     examples about the bank's passages are used. With `out`, the audit resumes, and leaves
-    report.html and summary.json there.
+    report.html and summary.json there. `text_encoder`, a name or a function from texts to vectors, is
+    the yardstick of similarity. Returns a `ParametricAudit`, whose `warnings` are also raised.
+
+    Example:
+        >>> data = wb.load_data("demo").sample_groups(32)
+        >>> wb.audit_parametric(lm, data, stress=["noise"], out="runs/p").findings
     """
-    check_counts(top_k=top_k)
-    check_counts(minimum=0, hypernetwork_steps=hypernetwork_steps)
+    top_k, seed = plain_count("top_k", top_k), plain_count("seed", seed, minimum=0)
+    hypernetwork_steps = plain_count("hypernetwork_steps", hypernetwork_steps, minimum=0)
+    settings = {
+        name: plain(value) if isinstance(value, np.generic) else value
+        for name, value in settings.items()
+    }
     check_choice("merge rule", merge, MERGE_RULES)
     tests = [stress] if isinstance(stress, str) else list(stress)
     for name in tests:
         check_choice("stress test", name, STRESS_TESTS)
+    if not isinstance(bank, Bank | None):
+        raise WorkbenchError(
+            f"bank= takes a bank from wb.parameterize or wb.load_adapters, not a {type(bank).__name__}."
+        )
+    if not isinstance(transfer or {}, Mapping):
+        raise WorkbenchError("Give the transfer tasks by name, as in {'claims': data}.")
     if bank is not None and (settings or preset != "cpu"):
         raise WorkbenchError("Training settings do not apply when you give a bank.")
     with workers.together():
         answerer, examples = Answerer(lm, max_new_tokens), with_passages(top_passages(data, top_k))
-        unrelated_donors(examples, np.random.default_rng(seed))  # Fails now, not after training.
-        as_embedder(text_encoder)
-        if bank is not None:
-            check_adapters(lm, bank.of(examples.passages))
         tasks = {name: top_passages(task, top_k) for name, task in (transfer or {}).items()}
         study = _Study(
             examples,
@@ -93,11 +111,13 @@ def audit_parametric(
             hypernetwork_steps,
             merge,
             judge,
-            full_name(text_encoder),
+            text_encoder,
         )
-        options = {**study.options(), "max_new_tokens": max_new_tokens, "top_k": top_k}
+        study.check(lm)
+        options = {**study.options(), "max_new_tokens": answerer.max_new_tokens, "top_k": top_k}
+        encoder_name = workers.on_main(lambda: reopening.stored_encoder_name(out))
         identity = {
-            "options": options,
+            "options": {**options, "text_encoder": encoder_name or options["text_encoder"]},
             "model": model_provenance(lm),
             "data": [own._fingerprint for own in (examples, *tasks.values())],
         }
@@ -127,10 +147,25 @@ class _Study:
     hypernetwork_steps: int
     merge: str
     judge: Judge | None
-    text_encoder: str
+    text_encoder: PathLike | Embed
+
+    def check(self, lm: LanguageModel) -> None:
+        """Raise now whatever would otherwise be raised after the training."""
+        examples, known = self.examples, {} if self.given is None else self.given.passages
+        passages = [known.get(passage.id, passage) for passage in examples.passages]
+        unrelated_donors(examples, np.random.default_rng(self.settings.seed))
+        if self.given is not None:
+            check_adapters(lm, self.given.of(examples.passages))
+        if "noise" in self.tests:
+            for example in examples:
+                unrelated_passages(example, passages)
+        embed = as_embedder(self.text_encoder)
+        workers.on_main(lambda: text_cosines([passage.text for passage in passages], embed))
+        check_judge(self.judge, examples)
 
     def options(self) -> dict[str, Any]:
-        judge: Any = self.judge
+        judge, encoder = self.judge, self.text_encoder
+        merge_rule = "sum" if self.given is None else self.given.merge_rule
         return {
             "bank": asdict(self.settings)
             if self.given is None
@@ -142,21 +177,19 @@ class _Study:
             "merge": self.merge,
             "judge": model_provenance(judge)
             if isinstance(judge, LanguageModel)
-            else judge and getattr(judge, "__qualname__", type(judge).__name__),
-            "text_encoder": self.text_encoder,
+            else judge and _function_name(judge),
+            "text_encoder": _function_name(encoder) if callable(encoder) else full_name(encoder),
+            # Left out for the usual rule, so that folders from before it was recorded still match.
+            **({} if merge_rule == "sum" else {"bank_merge_rule": merge_rule}),
         }
 
     def reopen(self, folder: Path) -> ParametricAudit:
         result = load_parametric(folder)
         if callable(self.judge):
-            # A function cannot be hashed, so it has to rule as it did before.
-            stored = result.arms.predictions
-            if stored is None or judged(self.judge, stored, self.examples) != list(
-                stored["judged"]
-            ):
-                raise WorkbenchError(
-                    f"{folder} holds another judge's rulings. Nothing was changed: choose another folder."
-                )
+            reopening.check_rulings(result, self.judge, self.examples, folder)
+        reopening.check_text_encoder(result, as_embedder(self.text_encoder), folder)
+        if self.given is not None:
+            reopening.check_passages(result, self.given, folder)
         return result
 
     def run(self, answerer: Answerer, folder: Path, options: dict[str, Any]) -> ParametricAudit:
@@ -182,9 +215,11 @@ class _Study:
                 similarity=adapter_similarity(bank, text_encoder=self.text_encoder),
                 pks=scores,
                 stress=stress,
-                costs=_costs(bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)),
+                costs=costs_table(
+                    bank, dynamic.bytes if dynamic else 0, latency(answerer, conditions)
+                ),
                 findings=findings_table(arms.predictions, noise, scores, dynamic),
-                setup=self._setup(lm, bank, dynamic, skipped, options),
+                setup=self._setup(lm, bank, dynamic, skipped, options) | specificity.setup,
             )
         )
 
@@ -212,6 +247,11 @@ class _Study:
             "examples": len(examples),
             "groups": len(set(examples.groups)),
             "passages": len(bank),
+            **(
+                {}
+                if self.given is None
+                else {"bank_passages_id": reopening.passages_id(self.given, bank)}
+            ),
             "options": options,
             "libraries": library_versions(),
         }
@@ -281,26 +321,5 @@ class _Study:
         return run_transfer(answerer, covered, bank) if covered else None
 
 
-def _costs(bank: Bank, network_bytes: int, seconds: Mapping[str, float]) -> pd.DataFrame:
-    """DyP-RAG keeps the text, from which it makes adapters, and one network for all passages."""
-    text = float(np.mean([len(passage.text.encode()) for passage in bank.passages.values()]))
-    adapter = bank.bytes_per_adapter()
-    stored = {
-        "vanilla": 0,
-        "t_rag": text,
-        "p_rag": adapter,
-        "pt_rag": adapter + text,
-        "dyp_rag": text,
-        "dypt_rag": text,
-    }
-    training = np.nan if bank.training is None else bank.training["seconds"].mean()
-    return pd.DataFrame(
-        {
-            "arm": arm,
-            "bytes_per_passage": round(stored[arm]),
-            "shared_bytes": network_bytes if arm.startswith("dyp") else 0,
-            "training_seconds_per_passage": training if arm.startswith("p") else 0.0,
-            "seconds_per_question": own,
-        }
-        for arm, own in seconds.items()
-    )
+def _function_name(function: object) -> str:
+    return getattr(function, "__qualname__", type(function).__name__)

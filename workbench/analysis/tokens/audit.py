@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,14 @@ import torch
 from workbench import workers
 from workbench.analysis.audit_folder import finished_audit
 from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
-from workbench.analysis.geometry import COLLAPSE_THRESHOLD, Geometry, staged_geometry
-from workbench.analysis.outcomes import run_conditions
+from workbench.analysis.geometry import (
+    COLLAPSE_THRESHOLD,
+    Geometry,
+    rounding_cautions,
+    staged_geometry,
+)
+from workbench.analysis.nll_noise import measure_nll_noise, noise_cautions
+from workbench.analysis.outcomes import answer_notes, run_conditions
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import token_gap
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
@@ -66,6 +73,11 @@ def audit(
     `constant` is a trained constant prompt, to compare with. `metric` is the score behind the
     verdict: "auto" is exact match if every example has one answer, and else Hit@1. `limit` audits
     a random subset. With `out`, the audit resumes, and leaves report.html and summary.json there.
+    Returns an `Audit`, whose `warnings` are also raised.
+
+    Example:
+        >>> wb.audit(model, interventions=["zero_token"], out="runs/audit").verdict.label
+        'graph-ignored'
     """
     options = Options(
         interventions=interventions,
@@ -77,7 +89,7 @@ def audit(
         seed=seed,
     )
     with workers.together():
-        subject = Subject(model, held_out(model, data, limit=limit, seed=seed), seed)
+        subject = Subject(model, held_out(model, data, limit=limit, seed=seed), options.seed)
         plan = plan_audit(subject, options, constant)
         if out is None:
             check_same_inputs(lambda: _identity(plan))
@@ -126,10 +138,15 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
     outcomes = run_conditions(
         model.run, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
     )
-    return workers.on_main(lambda: _analysed(plan, geometry, outcomes))
+    real = condition_name("real", text=model.text)
+    nll = outcomes.loc[outcomes["condition"] == real, "nll"]
+    nll_noise = measure_nll_noise(model.run, plan.rows[real], nll)
+    return workers.on_main(lambda: _analysed(plan, geometry, outcomes, nll_noise))
 
 
-def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
+def _analysed(
+    plan: Plan, geometry: Geometry, outcomes: pd.DataFrame, nll_noise: float | None
+) -> Audit:
     subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
     unasked = outcomes["condition"] == EMPTY_QUESTION
     fixed = fixed_outcomes(model.splits.train, examples, plan.metric)
@@ -141,25 +158,31 @@ def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
     baselines = compare_conditions(predictions, present, plan.metric, averaged)
     decoding = decode_crossed(subject, plan.options.min_effect)
     swap = condition_name("graph_swap", text=model.text)
-    verdict = reach_verdict(geometry, decoding, conditions, swap, plan.options.collapse_threshold)
+    verdict = reach_verdict(
+        geometry, decoding, conditions, swap, plan.options.collapse_threshold, nll_noise
+    )
     return Audit(
         verdict=verdict,
         examples=examples,
         geometry=geometry,
-        decoding=decoding,
+        decoding=replace(decoding, _cautions=()),
         conditions=conditions,
         baselines=baselines,
         predictions=predictions,
         answer_frequencies=_answer_frequencies(model.splits.train, outcomes.loc[unasked, "output"]),
         history=model.history,
-        warnings=tuple(
-            _cautions(
+        warnings=(
+            *_cautions(
                 subject,
                 conditions.loc[own_real],
                 conditions.loc[swap],
                 baselines.loc[BEST_FIXED],
                 verdict.used,
-            )
+            ),
+            *decoding._cautions,
+            *rounding_cautions(geometry),
+            *noise_cautions(pd.concat([conditions, baselines]), nll_noise),
+            *answer_notes(predictions, examples),
         ),
         setup={
             "description": repr(model),
@@ -178,6 +201,7 @@ def _analysed(plan: Plan, geometry: Geometry, outcomes: pd.DataFrame) -> Audit:
             "options": {**plan.options.to_dict(), "max_new_tokens": plan.max_new_tokens},
             "settings": model._details(),
             "libraries": library_versions(),
+            "nll_noise": nll_noise,
             **_token_gap(plan),
         },
     )

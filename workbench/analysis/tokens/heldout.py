@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from workbench.analysis.counts import plain_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
@@ -24,6 +25,7 @@ def held_out(
 ) -> Dataset:
     """The examples of `data` that training never touched; by default the run's own test split."""
     check_model(model)
+    limit, seed = plain_count("limit", limit), plain_count("seed", seed, minimum=0)
     examples = model.splits.test if data is None else _unseen(model, as_dataset(data))
     if limit is not None:
         examples = examples.sample(limit, seed=seed)

@@ -10,15 +10,17 @@ from torch import Tensor
 import probes
 from probes.paired import mean_interval
 from workbench.analysis.capture import capture
+from workbench.analysis.counts import plain_count
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.decoding import crossed_targets
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
 from workbench.data.records import Example
-from workbench.errors import check_choice, check_counts
+from workbench.errors import check_choice, warn
 from workbench.graph.base import TokenModel
 from workbench.lm.hooks import layer_of, match_sites
+from workbench.lm.labels import word_label
 from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
@@ -31,6 +33,18 @@ _CONDITIONS = ("real", "graph_swap")
 def real_and_swapped(subject: Subject, text: bool | None) -> list[list[Encoded]]:
     text = subject.model.text if text is None else text
     return [encode_rows(subject.model.lm, subject.rows(name, text=text)) for name in _CONDITIONS]
+
+
+def _own_answer_notes(model: TokenModel) -> list[str]:
+    """Warn, and return the same as a note, if the model has an answer function."""
+    if not model._answers_itself:
+        return []
+    note = (
+        "Your answer function is not used here, as activations cannot be read from it. They are "
+        "those of lm= under the workbench's own prompt, which may differ from yours."
+    )
+    warn(note)
+    return [note]
 
 
 @recorded
@@ -49,7 +63,9 @@ def probe_layers(
     """
     subject = Subject(model, held_out(model, data), seed)
     targets = {candidate.name: candidate for candidate in crossed_targets(subject)}
-    check_choice("target (of those that vary in these examples)", target, targets)
+    check_choice(
+        "target (of those that vary among enough groups of these examples)", target, targets
+    )
     parts = [at] if isinstance(at, str) else list(at)
     cache = capture(
         model,
@@ -69,6 +85,8 @@ def probe_layers(
     table.insert(1, "layer", [layer_of(site) for site in table["site"]])
     notes = (
         f"Held-out {sweep.metric} of a ridge probe on crossed tokens. Each p-value is corrected for all the rows.",
+        *sweep._notes(),
+        *_own_answer_notes(model),
     )
     table = table[["position", "layer", "score", "low", "high", "chance", "p_value"]].assign(
         metric=sweep.metric
@@ -108,12 +126,13 @@ def logit_lens(
                     "high": estimate.high,
                     "ranked_first": first.mean(),
                     "soft_token_reads_as": ", ".join(
-                        repr(lm.tokenizer.decode([word])) for word in words.tolist()
+                        repr(word_label(lm.tokenizer, word)) for word in words.tolist()
                     ),
                 }
             )
     notes = (
         "The mean log-probability, in nats, of the gold answer's first token at the last prompt position.",
+        *_own_answer_notes(model),
     )
     return TableResult("logit_lens", "Logit lens", notes, pd.DataFrame(records))
 
@@ -141,7 +160,7 @@ def neurons(
     seed: int = 0,
 ) -> TableResult:
     """The FFN neurons whose activation changes most when the graph is swapped."""
-    check_counts(top=top)
+    top = plain_count("top", top)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     sites, conditions = (
         match_sites("blocks.*.mlp.hook_post", lm.sites),
@@ -171,6 +190,7 @@ def neurons(
     notes = (
         f"The mean absolute change at {at}, beside the mean absolute activation. The median neuron changes by "
         f"{float(means.median()):.2g}. The intervals do not allow for these being the largest of {means.numel():,}.",
+        *_own_answer_notes(model),
     )
     return TableResult(
         "neurons", "Neurons that respond to a graph swap", notes, pd.DataFrame(records)

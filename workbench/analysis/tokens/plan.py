@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workbench.analysis.counts import plain_count
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import is_age
@@ -18,7 +19,7 @@ from workbench.analysis.tokens.interventions import (
     find_intervention,
 )
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice
 from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
 from workbench.lm.identity import model_provenance
@@ -45,8 +46,8 @@ class Options:
         if not isinstance(self.interventions, str):
             object.__setattr__(self, "interventions", tuple(self.interventions))
         check_choice("metric", self.metric, ("auto", *GRAPH_SCORES))
-        check_counts(limit=self.limit, max_new_tokens=self.max_new_tokens)
-        check_counts(minimum=0, seed=self.seed)
+        for name, minimum in (("limit", 1), ("max_new_tokens", 1), ("seed", 0)):
+            object.__setattr__(self, name, plain_count(name, getattr(self, name), minimum))
         if not (-1 <= self.collapse_threshold <= 1 and 0 <= self.min_effect <= 1):
             raise WorkbenchError(
                 "collapse_threshold is a cosine, and min_effect a share from 0 to 1."

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from workbench.analysis.comparison import deciding_notes
 from workbench.analysis.geometry import Geometry
+from workbench.analysis.nll_noise import noise_note
 from workbench.analysis.recording import share_setup
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.verdict import Verdict
@@ -103,7 +105,14 @@ class Audit:
             "{token_gap[distance_over_spread]:.2f} times the tokens' spread apart."
         )
         caption = "{description}. Score: {metric} on {examples} held-out examples."
-        return (caption + gap * ("token_gap" in self.setup)).format(**self.setup)
+        sentences = [(caption + gap * ("token_gap" in self.setup)).format(**self.setup)]
+        if (noise := self.setup.get("nll_noise")) is not None:
+            sentences.append(noise_note(self.conditions.index[0], noise))
+        if rounding := self.geometry.rounding_over_residual:
+            sentences.append(
+                f"Rounding to the model's dtype is {rounding:.2g} times the token's residual."
+            )
+        return " ".join([*sentences, *deciding_notes(self.to_frame())])
 
     def __repr__(self) -> str:
         table = self.to_frame()[_BRIEF].to_string(

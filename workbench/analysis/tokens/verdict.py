@@ -5,8 +5,16 @@ from textwrap import fill
 
 import pandas as pd
 
-from workbench.analysis.comparison import ALPHA, NLL_FLOOR, p_text, score_dropped
+from workbench.analysis.comparison import (
+    ALPHA,
+    MIN_DROP,
+    disagree,
+    disagreement,
+    p_text,
+    score_dropped,
+)
 from workbench.analysis.geometry import Geometry
+from workbench.analysis.nll_noise import nll_floor
 from workbench.analysis.tokens.findings import Decoding
 from workbench.display import format_number
 
@@ -52,6 +60,7 @@ def reach_verdict(
     conditions: pd.DataFrame,
     condition: str,
     threshold: float,
+    nll_noise: float | None = None,
 ) -> Verdict:
     swap = conditions.loc[condition]
     collapsed = bool(geometry.cosine >= threshold)
@@ -62,8 +71,9 @@ def reach_verdict(
         _MEANINGS[label],
         f"{'Collapsed' if collapsed else 'Not collapsed'}: the mean cosine between tokens is "
         f"{format_number(geometry.cosine)}, {comparison} {threshold}.",
-        _encoding_reason(decoding),
-        _use_reason(used, swap, conditions.loc[swap["reference"], "score"]),
+        " ".join([_encoding_reason(decoding), *decoding._left_out_notes()]),
+        _use_reason(used, swap, conditions.loc[swap["reference"], "score"], nll_floor(nll_noise))
+        + _what_decides(used, swap),
     )
     return Verdict(
         label=label,
@@ -103,7 +113,7 @@ def _encoding_reason(decoding: Decoding) -> str:
     return f"Encodes {' and '.join(parts)}."
 
 
-def _use_reason(used: bool, swap: pd.Series, before: float) -> str:
+def _use_reason(used: bool, swap: pd.Series, before: float, floor: float) -> str:
     change = (
         f"with another example's graph behind the token, the score goes from {before:.3f} to "
         f"{swap['score']:.3f} ({p_text(swap['p_value'])})"
@@ -114,7 +124,19 @@ def _use_reason(used: bool, swap: pd.Series, before: float) -> str:
     bound = f"A drop of more than {max(0, -100 * swap['delta_low']):.1f} points is ruled out at 95% confidence"
     if pd.isna(swap["nll_delta"]):
         return f"Not shown to be used: {change}. {bound}."
-    moved = swap["nll_p_value"] < ALPHA and abs(swap["nll_delta"]) > NLL_FLOOR
     nll = f"{swap['nll_delta']:+.2g} nats, {p_text(swap['nll_p_value'])}"
-    verb = "moved" if moved else "did not move"
+    if abs(swap["nll_delta"]) <= floor:
+        verb = f"did not move beyond the noise floor of {floor:.2g} nats"
+    else:
+        verb = "moved" if swap["nll_p_value"] < ALPHA else "is not shown to move"
     return f"Not shown to be used: {change}. {bound}, and the gold answer's NLL {verb} ({nll})."
+
+
+def _what_decides(used: bool, swap: pd.Series) -> str:
+    """A further sentence, if the interval or the p-value alone suggests the other finding."""
+    effect = swap[["delta_low", "delta_high", "p_value"]]
+    if disagree(*effect):
+        return f" Here {disagreement(*effect)}. The p-value decides."
+    if not used and swap["delta"] < 0 and swap["p_value"] < ALPHA:
+        return f" The drop is significant, but not over the {100 * MIN_DROP:.0f} points that count."
+    return ""
