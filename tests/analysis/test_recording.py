@@ -1,12 +1,20 @@
 """A result, and the record beside its exported figure, say what it was computed from."""
 
 import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType, SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 import probes
 import workbench as wb
+from workbench.analysis.recording import recorded
 
 
 def exported_setup(figure, folder):
@@ -59,3 +67,79 @@ def test_long_inputs_hooks_and_numpy_numbers_are_told_apart(lm, model):
         assert wb.pks(lm, "a", " sat").setup["lm"]["under_hooks"]
     assert wb.tracing.neurons(model, top=1, seed=np.int64(3)).setup["seed"] == 3
     assert wb.geometry(np.eye(3)).setup != wb.geometry(2 * np.eye(3)).setup
+
+
+@dataclass
+class Result:
+    setup: dict
+
+
+@recorded
+def analysis(argument):
+    if isinstance(argument, Iterator):
+        list(argument)
+    return Result({})
+
+
+def above(limit):
+    return lambda value: value > limit
+
+
+def reading_a_global(limit):
+    return FunctionType((lambda values: [v > LIMIT for v in values]).__code__, {"LIMIT": limit})
+
+
+def linear(weight):
+    module = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(module.weight, weight)
+    return module
+
+
+def in_a_cycle(number):
+    holder = SimpleNamespace(number=number)
+    holder.others = [holder]
+    return holder
+
+
+def with_one_row_changed(number):
+    values = np.ones((1000, 2))
+    values[1, 0] = number
+    return values
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_one_row_changed,
+        lambda number: torch.tensor(with_one_row_changed(number)).bfloat16(),
+        lambda number: np.array([with_one_row_changed(number)[::-1].repeat(9), None], dtype=object),
+        lambda number: pd.Series([number, 0], index=["a", "a"]),
+        lambda number: (value for value in [number]),
+        lambda number: {"a", number},
+        range,
+        above,
+        reading_a_global,
+        lambda number: (lambda value: value + 2) if number == 2 else (lambda value: value - 2),
+        lambda number: partial(max, number),
+        lambda number: re.compile(str(number)),
+        linear,
+        lambda number: linear(number).forward,
+        in_a_cycle,
+        lambda number: probes.MassMeanProbe().fit([[0, 0], [1, number]] * 4, [0, 1] * 4),
+    ],
+)
+def test_arguments_are_described_by_their_content(make):
+    first, again, other = (json.dumps(analysis(make(number)).setup) for number in (2, 2, 3))
+    assert first == again != other
+    assert len(first) < 120
+
+
+def test_any_one_value_of_a_large_array_changes_the_setup(monkeypatch):
+    monkeypatch.setattr("workbench.analysis.describing._VALUES_AT_A_TIME", 100)
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(2001, 3))
+    seen = {analysis(values).setup["argument"]}
+    for place in [0, values.size - 1, *rng.integers(values.size, size=50)]:
+        values.flat[place] += 1
+        seen.add(analysis(values).setup["argument"])
+    assert len(seen) == 53
