@@ -74,7 +74,7 @@ def category_name(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating):
-        if value == 0 or 1e-6 <= abs(value) < 1e21:
+        if value == 0 or 1e-6 <= abs(float(value)) < 1e21:
             return np.format_float_positional(value + 0, trim="-")
         return np.format_float_scientific(value, trim="-", exp_digits=1)
     return value.isoformat() if isinstance(value, datetime.date) else str(value)

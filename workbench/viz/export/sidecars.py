@@ -84,7 +84,8 @@ def write_figure(
     files: Files = {target: content} | _outdated_pair(target)
     if not overwrite:
         refuse_existing(files)
-    same, different = {}, {}
+    same: Json = {}
+    different: Json = {}
     if earlier is not None:
         if not overwrite:
             _refuse_another_figure(earlier, record)

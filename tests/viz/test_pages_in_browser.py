@@ -1,0 +1,132 @@
+"""What plotly.js makes of our figures and pages, in headless Chromium."""
+
+import copy
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import plotly.express as px
+import plotly.graph_objects as go
+import pytest
+from plotly.io.json import to_json_plotly
+from plotly.offline import get_plotlyjs
+
+import workbench as wb
+from tests.viz.lab import chromium
+
+pytestmark = pytest.mark.slow
+TOKENS = ["<s>", "</s>", "<b>", "<br>", "<think>", "<|end|>", "$", "Paris</s>"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def draw(browser):
+    """Draws a figure from its JSON alone, as a notebook does, and gives the tab."""
+    tab = browser.new_page(offline=True)
+    tab.set_content("<div id='figure'></div>")
+    tab.add_script_tag(content=get_plotlyjs())
+
+    def draw(figure):
+        script = "async text => { await Plotly.newPlot('figure', JSON.parse(text)) }"
+        tab.evaluate(script, to_json_plotly(figure))
+        return tab
+
+    return draw
+
+
+@pytest.fixture
+def visit(browser):
+    tab = browser.new_page(offline=True)
+
+    def visit(path):
+        tab.goto(path.as_uri())
+        tab.wait_for_function(
+            "[...document.querySelectorAll('.plotly-graph-div')].every(div => div.querySelector('.modebar-btn'))"
+        )
+        return tab
+
+    yield visit
+    tab.close()
+
+
+def can_share(tab):
+    titles = tab.eval_on_selector_all(".modebar-btn", "all => all.map(one => one.dataset.title)")
+    assert "Zoom" in titles
+    return any("Share" in title for title in titles)
+
+
+def texts(tab, selector):
+    return tab.locator(selector).all_text_contents()
+
+
+def test_no_figure_of_a_result_offers_to_upload_itself(draw, audit, model, bank):
+    results = [audit, audit.geometry, audit.decoding, model, wb.tracing.neurons(model, top=2)]
+    for result in [*results, wb.adapter_similarity(bank, text_encoder=None)]:
+        assert not can_share(draw(result.plot()))
+    figure = audit.plot("effects")
+    for again in (copy.deepcopy(figure), pickle.loads(pickle.dumps(figure)), go.Figure(figure)):
+        assert type(again) is go.Figure
+        assert not can_share(draw(again.update_layout(template="plotly_white")))
+    # A user's own figure is as Plotly makes it.
+    assert can_share(draw(px.bar(y=[1, 2])))
+
+
+def test_no_page_offers_to_upload_its_figures(visit, audit, tmp_path):
+    assert not can_share(visit(audit.report(tmp_path / "report.html")))
+    assert not can_share(visit(wb.export(px.bar(y=[1, 2]), tmp_path / "users.html")))
+    audit.plot("effects").write_html(tmp_path / "written.html")
+    assert not can_share(visit(tmp_path / "written.html"))
+
+
+def test_tokens_are_text_in_a_figure_of_ours(draw, audit):
+    labels = [*TOKENS, "&amp;", "$x$"]
+    shares = pd.DataFrame({"answer": labels, "training": 0.1, "empty_question": 0.1})
+    tab = draw(replace(audit, answer_frequencies=shares).plot("answers"))
+    assert sorted(texts(tab, ".ytick text")) == sorted(labels)
+
+
+def test_tokens_are_text_in_an_exported_page(visit, tmp_path):
+    figure = px.bar(x=TOKENS, y=np.ones(len(TOKENS)), color=TOKENS, title="</s>")
+    tab = visit(wb.export(figure.add_vline(x="</s>"), tmp_path / "f.html"))
+    assert texts(tab, ".xtick text") == texts(tab, ".legendtext") == TOKENS
+    assert texts(tab, ".gtitle") == ["</s>"]
+    tab.evaluate("Plotly.Fx.hover('figure-0', [{curveNumber: 1, pointNumber: 0}])")
+    assert "color=</s>x=</s>" in tab.locator(".hovertext").text_content()
+
+
+def test_a_page_has_its_lines_notes_and_ranges_on_the_named_categories(visit, tmp_path):
+    figure = go.Figure(go.Heatmap(x=["8", "16", "32"], y=["2", "1"], z=np.eye(2, 3)))
+    figure.add_vline(x="16").add_annotation(x="32", y="2", text="here", showarrow=False)
+    with pytest.warns(wb.WorkbenchWarning, match="by the categories' names"):
+        tab = visit(wb.export(figure.update_xaxes(range=["16", "32"]), tmp_path / "f.html"))
+
+    def middle(selector, text=None):
+        box = tab.locator(selector, has_text=text).bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    assert texts(tab, ".xtick text") == ["16", "32"]
+    assert middle(".shapelayer path")[0] == pytest.approx(middle(".xtick text", "16")[0], abs=3)
+    cell = middle(".xtick text", "32")[0], middle(".ytick text", "2")[1]
+    assert middle(".annotation-text") == pytest.approx(cell, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("x", "axis"),
+    [
+        ([1e-5, 1e-7, 0.1, 1e21, 2.0, -0.0], {}),
+        ([True, False], {"categoryarray": ["false", "true"]}),
+        (np.array([0.5, 16], dtype="float32"), {}),
+        ([10, 9, 100], {"categoryorder": "category ascending"}),
+        (["2024-02-01", "2024-01-01", "&quot;", "&amp;"], {}),
+    ],
+)
+def test_categories_have_the_names_and_order_that_plotly_gives_them(x, axis, draw, tmp_path):
+    figure = go.Figure(go.Bar(x=x, y=np.ones(len(x))), {"xaxis": {"type": "category", **axis}})
+    table = pd.read_csv(wb.export(figure, tmp_path / "f.csv"), dtype={"x_label": str})
+    assert table.sort_values("x").x_label.tolist() == texts(draw(figure), ".xtick text")
