@@ -2,8 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
+from numbers import Real
 
 _NOT_THE_USER = ("workbench.", "contextlib", "torch.utils._contextlib")
 
@@ -46,7 +47,7 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> WorkbenchError:
 
 def check_choice(what: str, name: str, known: Iterable[str]) -> None:
     choices = list(known)
-    if name not in choices:
+    if not isinstance(name, Hashable) or name not in choices:
         raise unknown_name(what, name, choices)
 
 
@@ -61,9 +62,9 @@ def check_counts(minimum: int = 1, **counts: int | None) -> None:
 
 def check_rates(weight_decay: float, **positive: float) -> None:
     for name, value in positive.items():
-        if not isinstance(value, int | float) or not value > 0:
+        if not isinstance(value, Real) or not value > 0:
             raise WorkbenchError(f"{name} must be positive, not {value!r}.")
-    if not isinstance(weight_decay, int | float) or not weight_decay >= 0:
+    if not isinstance(weight_decay, Real) or not weight_decay >= 0:
         raise WorkbenchError(
             f"weight_decay must be a number that is not negative, not {weight_decay!r}."
         )

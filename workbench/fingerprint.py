@@ -12,8 +12,15 @@ LENGTH = 20
 
 
 def fingerprint(value: object) -> str:
-    """Hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:LENGTH]
+    """Hash of anything that JSON can hold. NumPy's numbers count as Python's."""
+    text = json.dumps(value, sort_keys=True, default=_as_python)
+    return hashlib.sha256(text.encode()).hexdigest()[:LENGTH]
+
+
+def _as_python(value: object) -> object:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A {type(value).__name__} cannot be hashed by its content.")
+    return value.tolist()
 
 
 def tensor_fingerprint(tensors: Mapping[str, "Tensor"]) -> str:

@@ -102,10 +102,10 @@ def refusals(load, write, copies):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_newer_format_is_refused_by_name_whatever_it_holds(kind, folder, load, resume):
-    newer = {"format": f"injection-workbench/{kind}", "version": 2}
+    newer = {"format": f"injection-workbench/{kind}", "version": 99}
     (folder / "manifest.json").write_text(json.dumps(newer))
     for call in (load, resume):
-        refused(call, f"{kind} format 2, .* Upgrade")
+        refused(call, f"{kind} format 99, .* Upgrade")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -227,9 +227,12 @@ def test_a_run_that_lacks_a_later_setting_is_upgraded_as_it_is_read(
     path.write_text(json.dumps(manifest))
     refused(load, "lack patience")
     refused(resume, "differs in settings.patience")
-    monkeypatch.setitem(manifests.FORMAT_VERSIONS, "run", 2)
+    current = manifests.FORMAT_VERSIONS["run"]
+    monkeypatch.setitem(manifests.FORMAT_VERSIONS, "run", current + 1)
     monkeypatch.setitem(
-        manifests.UPGRADES, ("run", 1), lambda old: old["identity"]["settings"].update(patience=3)
+        manifests.UPGRADES,
+        ("run", current),
+        lambda old: old["identity"]["settings"].update(patience=3),
     )
     before = snapshot(folder)
     assert load().settings == resume().settings

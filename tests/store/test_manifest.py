@@ -83,6 +83,7 @@ def test_every_older_version_has_an_upgrade():
 
 
 def test_upgrades_run_in_order_and_once(tmp_path, monkeypatch):
+    monkeypatch.setitem(FORMAT_VERSIONS, "audit", 1)
     with writing(tmp_path, "audit", {"steps": []}) as folder:
         first = folder.manifest
     monkeypatch.setitem(FORMAT_VERSIONS, "audit", 3)

@@ -36,7 +36,7 @@ def finished_audit(
             report.unlink(missing_ok=True)
             store(result, folder.path)
             folder.update(complete=True)
-        if not report.exists():
+        if not report.exists() and not folder.read_only:
             result.report(report)
 
     workers.on_main(keep)

@@ -15,23 +15,33 @@ from torch import Tensor
 from workbench import workers
 from workbench.analysis.capture_inputs import CaptureInputs, capture_inputs
 from workbench.analysis.tokens.interventions import RowChange
+from workbench.arguments import python_number
 from workbench.display import format_bytes
-from workbench.errors import WorkbenchError, preview
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.files import PathLike
 from workbench.fingerprint import fingerprint, tensor_fingerprint
-from workbench.graph.base import stored_key
+from workbench.graph.base import OWN_ANSWER_NOTE, stored_key
 from workbench.lm.batching import plan_batches
 from workbench.lm.hooks import match_sites
 from workbench.lm.identity import model_provenance
+from workbench.lm.labels import token_labels
 from workbench.lm.memory import pass_budget
 from workbench.lm.prompts import Encoded
-from workbench.lm.reading import check_parts, read_all, readable_sites, site_width
+from workbench.lm.reading import (
+    as_parts,
+    check_parts,
+    needs_answers,
+    read_all,
+    readable_sites,
+    site_width,
+)
 from workbench.lm.runner import encode_rows
 from workbench.lm.same_rows import same_rows
 from workbench.progress import note, progress_bar
 from workbench.store.cache import LABELS, ROWS, Cache, shard_path, whole_shards
 from workbench.store.contents import write_arrays, write_table
 from workbench.store.folders import OpenFolder, writing
+from workbench.store.outdated import warn_of_changes
 
 # A shard is closed at whichever comes first: the one bounds memory, the other the work lost to a kill.
 SHARD_BYTES = 32 * 2**20
@@ -58,13 +68,17 @@ def capture(
     `at`, keys read "site@position". With `out` the capture resumes; without, the cache is temporary.
     """
     with workers.together():
-        own = capture_inputs(source, data, intervention, text, seed)
+        own = capture_inputs(source, data, intervention, text, python_number(seed))
         inputs = replace(own, rows=same_rows(own.rows), stages=workers.on_main(lambda: own.stages))
         job = _Job.of(inputs, sites, at, each_token)
+        if job.block_sites and getattr(source, "_answers_itself", False):
+            warn(OWN_ANSWER_NOTE)
         with writing(out, "cache", job.identity()) as folder:
             if workers.on_main(lambda: folder.reopen(Cache) is None):
                 job.write(folder)
-        return Cache(folder.path.absolute(), keep_alive=folder)
+        cache = Cache(folder.path.absolute(), keep_alive=folder)
+    warn_of_changes(cache.path, "cache", cache._changes)
+    return cache
 
 
 @dataclass(frozen=True)
@@ -95,7 +109,7 @@ class _Job:
         soft = all(row.slots for row in inputs.rows)
         early = [*inputs.stages, "soft_token"] if soft else []
         chosen = match_sites(sites, early + readable_sites(inputs.lm, attention=soft))
-        parts = [at] if isinstance(at, str) else list(dict.fromkeys(at))
+        parts = as_parts(at)
         if not chosen or not parts:
             raise WorkbenchError(
                 "Name at least one site, such as 'blocks.*.hook_resid_post', and one position."
@@ -110,6 +124,8 @@ class _Job:
                 f"{preview(whole)} has no value for each token of the {parts[0]}. Capture it separately."
             )
         items = encode_rows(inputs.lm, inputs.rows)
+        if not needs_answers(parts):
+            items = [item.unanswered for item in items]
         check_parts(items, parts)
         block_sites = chosen[len(early_sites) :]
         keys = {
@@ -246,10 +262,10 @@ class _Job:
         ]
         tokens = [
             "<soft token>"
-            if position in item.parts["soft_token"]
-            else tokenizer.decode([ids[position]])
+            if position in item.parts["soft_token"] + item.parts["prompt_token"]
+            else names[position]
             for item in self.items
-            for ids in [item.prompt + item.answer]
+            for names in [token_labels(tokenizer, item.prompt + item.answer)]
             for position in item.parts[part]
         ]
         table = labels.iloc[[index for index, _ in cells]].reset_index(drop=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from workbench.analysis.adapters.answering import (
     NEW_TOKENS,
@@ -14,14 +15,19 @@ from workbench.analysis.adapters.answering import (
 )
 from workbench.analysis.adapters.cautions import cut_notes, label_notes
 from workbench.analysis.adapters.specificity import unrelated_donors
+from workbench.analysis.comparison import deciding_notes
+from workbench.analysis.nll_noise import noise_cautions
+from workbench.analysis.outcomes import answer_notes, run_conditions, with_scores
 from workbench.analysis.recording import recorded
+from workbench.analysis.scores import passage_scores
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
 from workbench.graph.base import TokenModel
+from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
-from workbench.parametric.samples import question_row
+from workbench.parametric.samples import REPLY_START, question_row
 
 
 @recorded
@@ -63,7 +69,23 @@ def compare_channels(
         }.items():
             conditions[channel + suffix] = rows
             references[channel + suffix] = channel if suffix else "none"
-    predictions = Answerer(model.lm, max_new_tokens).predict(examples, conditions)
+    answerer = Answerer(model.lm, max_new_tokens)
+    by_token = {name: conditions.pop(name) for name in ("token", "token_other")}
+    # Through the model, which may have an answer function of its own.
+    token_outcomes = run_conditions(
+        model.run, by_token, max_new_tokens=0 if model._answers_itself else max_new_tokens
+    )
+    scores = passage_scores(example.answers for example in examples)
+    predictions = pd.concat(
+        [answerer.predict(examples, conditions), with_scores(token_outcomes, examples, scores)],
+        ignore_index=True,
+    )
+    # In the order in which the conditions were built.
+    places = {name: place for place, name in enumerate(references)}
+    predictions = predictions.sort_values(
+        "condition", key=lambda names: names.map(places), kind="stable", ignore_index=True
+    )
+    noise = answerer.nll_noise(conditions, predictions, "none")
     order = [
         "none",
         *(
@@ -75,7 +97,28 @@ def compare_channels(
     table = compared(predictions, {name: references[name] for name in order})
     notes = (
         f"Score: has_answer on {len(examples)} questions. A row that ends in _other has another example's facts.",
+        *_other_differences(model, by_token["token"][0]),
+        *deciding_notes(table),
+        *noise_cautions(table.set_index("condition"), noise),
         *cut_notes(table),
         *label_notes(predictions, examples),
+        *answer_notes(predictions, examples),
     )
     return TableResult("channels", "Three channels, the same facts", notes, table, predictions)
+
+
+def _other_differences(model: TokenModel, row: Row) -> list[str]:
+    """What else sets the token's rows apart. Each channel keeps the prompt that it was trained with."""
+    differences = []
+    if model._answers_itself:
+        differences.append("your answer function answers them, and lm= the others")
+    if model.lm._prompter.style == "chat":
+        differences.append(f'the others\' replies begin with "{REPLY_START}", and theirs do not')
+    if row.soft_prompt is not None or row.adapters:
+        differences.append("they carry the method's learned prompt token or LoRA")
+    if not differences:
+        return []
+    return [
+        f"The token's rows differ in more than the channel: {'; '.join(differences)}. So compare "
+        "token with token_other, and not its score or NLL with another channel's or with none."
+    ]

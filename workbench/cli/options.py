@@ -31,7 +31,10 @@ Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")
 ]
 Dtype = Annotated[
-    str | None, Option(help="float32, bfloat16 or float16. By default float32 on a CPU.")
+    str | None,
+    Option(
+        help="float32, bfloat16 or float16. By default bfloat16 on a GPU, if it is exact enough."
+    ),
 ]
 DeviceMap = Annotated[str | None, Option(help="auto spreads a large model over all GPUs.")]
 Checkpointing = Annotated[

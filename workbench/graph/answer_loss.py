@@ -58,7 +58,7 @@ def _joint_loss(
         lm._prompter.encode(row)
         for row in model._rows_sharing(shared, examples[own], tokens=tokens[own])
     ]
-    count = sum(workers.gather(sum(len(item.answer) + 1 for item in items)))
+    count = sum(workers.gather(sum(len(lm._prompter.targets(item)) for item in items)))
 
     def own_share() -> float:
         total = 0.0

@@ -22,6 +22,10 @@ from workbench.lm.rows import Row
 
 Stages = dict[str, Tensor]
 _EXAMPLES_AT_ONCE = 64
+OWN_ANSWER_NOTE = (
+    "Your answer function is not used here, as its activations cannot be read or edited. These "
+    "results are of lm= under the workbench's own prompt, which may differ from yours."
+)
 
 
 def without_padding(tokens: Float[Tensor, "slot width"]) -> Float[Tensor, "slot width"]:
@@ -50,6 +54,8 @@ def stored_key(row: Row, *, by_value: bool) -> str:
     Computed tokens are rounded differently by another batch, machine or library. So their values
     are left out wherever the identity can name all that produced them.
     """
+    # The limit is one of the model's settings, which are compared by name.
+    row = replace(row, answer_limit=None)
     return (row if by_value else replace(row, soft_tokens=None, soft_prompt=None))._key()
 
 
@@ -65,6 +71,7 @@ class TokenModel(ABC):
         text: bool,
         graph_format: str,
         max_graph_tokens: int | None,
+        max_answer_tokens: int | None,
     ) -> None:
         self._known_lm = lm
         self.splits = splits
@@ -72,6 +79,7 @@ class TokenModel(ABC):
         self.text = text
         self._graph_format = graph_format
         self._max_graph_tokens = max_graph_tokens
+        self._max_answer_tokens = max_answer_tokens
         self.history = pd.DataFrame()
         # The fields of an example that the token depends on.
         self._reads: tuple[str, ...] = ("id", "question", "graph")
@@ -149,6 +157,7 @@ class TokenModel(ABC):
                 evidence=graph_text(example.graph, self._graph_format) if text else "",
                 evidence_limit=self._max_graph_tokens,
                 answer="|".join(example._required_answers),
+                answer_limit=self._max_answer_tokens,
                 soft_tokens=without_padding(own),
             )
             for example, own in zip(

@@ -1,5 +1,6 @@
 """A language model together with the network that makes its soft token."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -24,12 +25,14 @@ from workbench.lm.factors import Layout
 from workbench.lm.identity import model_provenance
 from workbench.lm.model import LanguageModel
 from workbench.lm.rows import Row
+from workbench.store.identity import encoder_outputs, sketch
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
 LORA_RANK, LORA_ALPHA = 8, 16
+_TRIAL_EXAMPLES = 32
 
 
 class GraphModel(TokenModel):
@@ -52,6 +55,7 @@ class GraphModel(TokenModel):
             text=settings.text,
             graph_format=settings.graph_format,
             max_graph_tokens=settings.max_graph_tokens,
+            max_answer_tokens=settings.max_answer_tokens,
         )
         self.settings = settings
         with seeded(settings.seed, torch.device("cpu")):
@@ -69,6 +73,7 @@ class GraphModel(TokenModel):
         self._has_own_modules = bool(own)
         self._reads = self.network.reads
         self._ordered_slots = self.network.ordered_slots
+        self._untrained_outputs = self._network_outputs()
 
     @property
     def _runs_user_code(self) -> bool:
@@ -119,10 +124,38 @@ class GraphModel(TokenModel):
             "model": model_provenance(self.lm),
             "text_encoder": self._text_encoder.weights_id,
             "data": {name: part._fingerprint for name, part in self.splits._asdict().items()},
+            "outputs": {**encoder_outputs(self._text_encoder), **self._untrained_outputs},
         }
 
+    @torch.no_grad()
+    def _network_outputs(self) -> dict[str, list[float]]:
+        """What a user's modules make of some training examples, as their code cannot be hashed.
+
+        It runs on a copy on the CPU, so that dropout draws the same numbers on any machine.
+        """
+        if not self._has_own_modules:
+            return {}
+        cpu, outputs = torch.device("cpu"), {}
+        network = copy.deepcopy(self.network).to(cpu)
+        features = featurize(list(self.splits.train[:_TRIAL_EXAMPLES]), self._text_encoder, cpu)
+        with seeded(0, cpu):
+            # A weight that starts at zero would hide the code behind it.
+            for weight in network.parameters():
+                weight.add_(0.01 * torch.randn_like(weight))
+        for mode in ("inference", "training"):
+            with seeded(0, cpu):
+                stages = network.train(mode == "training")(features).stages
+            for stage, values in stages.items():
+                outputs[f"your modules' {stage} in {mode}"] = sketch(values.float())
+        return outputs
+
     def _provenance(self) -> dict[str, Any]:
-        return {**self._recipe(), "network": tensor_fingerprint(self.network.state_dict())}
+        return {
+            **self._recipe(),
+            # Modules passed to `load_run` need not have the weights that training began with.
+            "outputs": encoder_outputs(self._text_encoder),
+            "network": tensor_fingerprint(self.network.state_dict()),
+        }
 
     def _network_provenance(self) -> dict[str, Any]:
         """Enough for a baseline, whose language model and data are those of the audited model."""

@@ -8,15 +8,17 @@ import pandas as pd
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from workbench.arguments import python_number
 from workbench.data.dataset import Splits, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, preview
+from workbench.errors import WorkbenchError, check_choice, check_counts, preview
 from workbench.files import PathLike
 from workbench.graph.base import Stages, TokenModel
 from workbench.graph.settings import GRAPH_FORMATS
 from workbench.lm.identity import model_provenance
-from workbench.lm.model import LanguageModel
+from workbench.lm.model import LanguageModel, check_lm
+from workbench.lm.prompts import MAX_ANSWER_TOKENS
 from workbench.lm.rows import Row
 from workbench.lm.runner import COLUMNS
 
@@ -99,6 +101,7 @@ class OutsideModel(TokenModel):
             "text": self.text,
             "graph_format": self._graph_format,
             "max_graph_tokens": self._max_graph_tokens,
+            "max_answer_tokens": self._max_answer_tokens,
             "ordered_slots": self._ordered_slots,
         }
 
@@ -116,6 +119,7 @@ def wrap(
     text: bool = True,
     graph_format: str = "triples",
     max_graph_tokens: int | None = 512,
+    max_answer_tokens: int | None = MAX_ANSWER_TOKENS,
     ordered_slots: bool = False,
     text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
     name: str = "Your model",
@@ -127,10 +131,14 @@ def wrap(
     `lm` answers with them, unless you give `answer(rows)`, which returns a string for each row from
     its `.soft_tokens` (None for no token), `.evidence` and `.question`. `train` is what the model
     was trained on, and `text` whether it saw the graph text. `text_encoder` makes the probes' targets.
+    The NLL covers the first `max_answer_tokens` tokens of the gold answers.
     """
     if lm is None and answer is None:
         raise WorkbenchError("Something has to answer the questions: give lm=, answer=, or both.")
     check_choice("graph format", graph_format, GRAPH_FORMATS)
+    check_counts(max_answer_tokens=max_answer_tokens)
+    if lm is not None:
+        check_lm(lm)
     trained, tested = as_dataset(train), as_dataset(test)
     if not trained or not all(example.answers for example in trained):
         raise WorkbenchError(
@@ -152,7 +160,8 @@ def wrap(
         as_embedder(text_encoder),
         text=text,
         graph_format=graph_format,
-        max_graph_tokens=max_graph_tokens,
+        max_graph_tokens=python_number(max_graph_tokens),
+        max_answer_tokens=python_number(max_answer_tokens),
     )
     model._ordered_slots = ordered_slots
     return model

@@ -21,10 +21,10 @@ from workbench.graph.methods import METHODS
 from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
 from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
-from workbench.graph.trainer import Trainer
+from workbench.graph.trainer import Trainer, token_measures, validation_examples
 from workbench.hub import cached_revision, revision_advice
 from workbench.lm.model import LanguageModel, check_lm
-from workbench.lm.stored import model_record, stored_model
+from workbench.lm.stored import changed_prompts, model_record, stored_model
 from workbench.store.contents import (
     interpreting,
     read_arrays,
@@ -33,8 +33,10 @@ from workbench.store.contents import (
     write_table,
 )
 from workbench.store.folders import OpenFolder, writing
-from workbench.store.identity import check_same_inputs
+from workbench.store.identity import check_same_inputs, differences, encoder_outputs, same_outputs
 from workbench.store.manifest import MANIFEST, read_manifest
+from workbench.store.outdated import TRIMMED, is_from_first_release, warn_of_changes
+from workbench.store.upgrades import UNRECORDED
 
 _SMALLEST_SPLIT = 2
 _CHECKPOINT = "checkpoint.safetensors"
@@ -77,6 +79,7 @@ def untrained_model(
     check_lm(lm)
     splits = data if isinstance(data, Splits) else as_dataset(data).split(seed=settings.seed)
     _check_data(splits)
+    _warn_of_long_answers(lm, splits, settings.max_answer_tokens)
     return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder), own)
 
 
@@ -107,7 +110,8 @@ def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
     def restored(path: Path) -> GraphModel:
         # The weights come last: if anything is damaged, training must start from the untrained ones.
         _read_splits(path, folder.manifest)
-        _restore(model, path)
+        _restore(model, path, folder.manifest)
+        warn_of_changes(path, "run", _changes(folder.manifest, model))
         return model
 
     if folder.reopen(restored) is None:
@@ -121,8 +125,12 @@ def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
             complete=True,
             model={**model_record(model.lm), "text_encoder_revision": revision},
             data={"name": data.name, "notes": data.notes},
+            **(
+                {"trained": {"outputs": model._network_outputs()}} if model._has_own_modules else {}
+            ),
         )
-    checkpoint.unlink(missing_ok=True)
+    if not folder.read_only:
+        checkpoint.unlink(missing_ok=True)
 
 
 def _weights(model: GraphModel) -> dict[str, np.ndarray]:
@@ -162,15 +170,47 @@ def load_run(
             "Pass just those, as in encoder=MyEncoder()."
         )
     lm = stored_model(folder, manifest, lm)
-    encoder = load_text_encoder(text_encoder or settings.text_encoder)
+    try:
+        encoder = load_text_encoder(text_encoder or settings.text_encoder)
+    except WorkbenchError as error:
+        raise WorkbenchError(
+            f"{error} If it has moved, pass its folder as text_encoder=."
+        ) from error
     if encoder.weights_id != manifest["identity"]["text_encoder"]:
         raise WorkbenchError(
             f"{folder} was trained with other text-encoder weights than those of {encoder.name}."
             + revision_advice(settings.text_encoder, manifest["model"].get("text_encoder_revision"))
         )
+    with interpreting(folder / MANIFEST):
+        outputs = manifest["identity"]["outputs"]
+        if outputs != UNRECORDED and not same_outputs(
+            outputs["text_encoder"], encoder_outputs(encoder)["text_encoder"]
+        ):
+            raise WorkbenchError(
+                f"{encoder.name} has the weights that {folder} was trained with, but gives other "
+                "embeddings. Restore its pooling, length limit and tokenizer."
+            )
     model = GraphModel(lm, settings, _read_splits(folder, manifest), encoder, modules)
-    _restore(model, folder)
+    _restore(model, folder, manifest)
+    warn_of_changes(folder, "run", _changes(manifest, model))
     return model
+
+
+def _changes(manifest: dict[str, Any], model: GraphModel) -> list[str]:
+    """How a run of release 0.1.0 differs from one that is trained today."""
+    if not is_from_first_release(manifest):
+        return []
+    changes, limit = changed_prompts(manifest, model.lm), model.settings.max_answer_tokens
+    if _long_answers(model.lm, model.splits, limit):
+        changes.append(
+            f"the loss covered whole answers, where it now covers their first {limit} tokens"
+        )
+    texts = [
+        text for example in model.splits.train for text in (example.question, *example.answers)
+    ]
+    if model.lm._prompter.style == "chat" and any(text != text.strip() for text in texts):
+        changes.append(TRIMMED)
+    return changes
 
 
 def _read_splits(folder: Path, manifest: dict[str, Any]) -> Splits:
@@ -181,7 +221,7 @@ def _read_splits(folder: Path, manifest: dict[str, Any]) -> Splits:
         )
 
 
-def _restore(model: GraphModel, folder: Path) -> None:
+def _restore(model: GraphModel, folder: Path, manifest: dict[str, Any]) -> None:
     weights, history = (
         read_arrays(folder / "weights.safetensors"),
         read_table(folder / "history.parquet", ["step", "validation_loss", "kept"]),
@@ -193,6 +233,42 @@ def _restore(model: GraphModel, folder: Path) -> None:
             f"The weights in {folder} do not fit this network. Are your own modules built as they were in training?"
         )
     _adopt(model, weights, history)
+    if model._has_own_modules and not _gives_stored_outputs(model, folder, manifest):
+        raise WorkbenchError(
+            f"With the weights in {folder}, your modules give other tokens than they did in training, "
+            "so their code or options have changed. Pass the same ones, or choose another folder."
+        )
+
+
+def _gives_stored_outputs(model: GraphModel, folder: Path, manifest: dict[str, Any]) -> bool:
+    with interpreting(folder / MANIFEST):
+        if "trained" in manifest:
+            return not differences(manifest["trained"], {"outputs": model._network_outputs()})
+        # Format 1 has only the history, with the geometry of the kept weights' tokens.
+        kept = model.history[model.history["kept"]].iloc[0]
+        now = token_measures(model.stages(validation_examples(model)))
+        then = kept[list(now)].to_numpy(dtype=float)
+        return np.allclose(list(now.values()), then, rtol=1e-3, atol=1e-5, equal_nan=True)
+
+
+def _long_answers(lm: LanguageModel, splits: Splits, limit: int | None) -> list[str]:
+    """The ids of the examples that training learns from whose answers are over the limit."""
+    examples = [*splits.train, *splits.validation]
+    answers = ["|".join(example._required_answers) for example in examples]
+    ids = lm.tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
+    return [
+        example.id
+        for example, tokens in zip(examples, ids, strict=True)
+        if limit and len(tokens) > limit
+    ]
+
+
+def _warn_of_long_answers(lm: LanguageModel, splits: Splits, limit: int | None) -> None:
+    if long := _long_answers(lm, splits, limit):
+        warn(
+            f"The loss covers only the first {limit} tokens of the answers of {len(long)} examples: "
+            f"{preview(long)}. Raise max_answer_tokens to cover more."
+        )
 
 
 def _check_data(splits: Splits) -> None:

@@ -1,11 +1,15 @@
 """Everything that decides a training run, with presets for a CPU and for the paper's sizes."""
 
+import os
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
+from workbench.arguments import use_python_numbers
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER
 from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.hub import full_name
+from workbench.lm.prompts import MAX_ANSWER_TOKENS
 
 GRAPH_FORMATS = ("triples", "csv")
 PAPER_TEXT_ENCODER = "sentence-transformers/all-roberta-large-v1"
@@ -58,6 +62,7 @@ class Settings:
 
     graph_format: str = "triples"
     max_graph_tokens: int = 512
+    max_answer_tokens: int | None = MAX_ANSWER_TOKENS
 
     learning_rate: float = 1e-3
     weight_decay: float = 0.05
@@ -80,6 +85,12 @@ class Settings:
     reconstruction: str = "jepa"
 
     def __post_init__(self) -> None:
+        use_python_numbers(self)
+        if not isinstance(self.text_encoder, str | os.PathLike):
+            raise WorkbenchError(
+                "text_encoder must be the name or folder of a Sentence Transformers model, as a run "
+                "has to find it again. To embed with a function of your own, use wb.wrap."
+            )
         object.__setattr__(self, "text_encoder", full_name(self.text_encoder))
         for item in fields(self):
             value = getattr(self, item.name)
@@ -155,6 +166,6 @@ def resolve_settings(
     # Whichever of the two is set, the preset's other must not cut it short unnoticed.
     if "epochs" in overrides:
         values["max_steps"] = None
-    elif isinstance(overrides.get("max_steps"), int):
+    elif isinstance(overrides.get("max_steps"), Integral):
         values["epochs"] = max(1, overrides["max_steps"])
     return Settings(method=method, text=text, seed=seed, **{**values, **overrides})

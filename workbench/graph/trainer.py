@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from probes import geometry
+from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
 from workbench.graph.answer_loss import answer_loss
-from workbench.graph.base import pooled, without_padding
+from workbench.graph.base import Stages, pooled, without_padding
 from workbench.graph.features import featurize, texts_of
 from workbench.graph.model import GraphModel
 from workbench.graph.seeding import seeded
@@ -31,6 +32,26 @@ from workbench.store.contents import (
 )
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
+
+
+def validation_examples(model: GraphModel) -> Dataset:
+    validation, settings = model.splits.validation, model.settings
+    return validation.sample(settings.max_validation or len(validation), seed=settings.seed)
+
+
+def token_measures(stages: Stages) -> dict[str, float]:
+    """The history's columns on collapse."""
+    tokens = pooled(map(without_padding, stages["soft_token"])).numpy()
+    return {
+        "cosine": geometry.mean_pairwise_cosine(tokens),
+        "residual_ratio": geometry.residual_ratio(tokens),
+        "effective_rank": geometry.effective_rank(geometry.singular_values(tokens)),
+        **{
+            f"cosine_{stage}": geometry.mean_pairwise_cosine(values.numpy())
+            for stage, values in stages.items()
+            if stage != "soft_token"
+        },
+    }
 
 
 class Trainer:
@@ -50,10 +71,7 @@ class Trainer:
         self.total_steps = settings.epochs * self.steps_per_epoch
         if settings.max_steps is not None:
             self.total_steps = min(self.total_steps, settings.max_steps)
-        validation = model.splits.validation
-        self.validation = validation.sample(
-            settings.max_validation or len(validation), seed=settings.seed
-        )
+        self.validation = validation_examples(model)
         self.step = 0
         self.recent_losses: list[dict[str, float]] = []
         self.history: list[dict[str, float]] = []
@@ -142,13 +160,8 @@ class Trainer:
             "train_loss": math.nan,
             **pd.DataFrame(self.recent_losses).mean().add_suffix("_loss"),
             "validation_loss": self._loss(self.validation, stages["soft_token"], **shared),
+            **token_measures(stages),
         }
-        tokens = pooled(map(without_padding, stages.pop("soft_token"))).numpy()
-        record["cosine"] = geometry.mean_pairwise_cosine(tokens)
-        record["residual_ratio"] = geometry.residual_ratio(tokens)
-        record["effective_rank"] = geometry.effective_rank(geometry.singular_values(tokens))
-        for stage, values in stages.items():
-            record[f"cosine_{stage}"] = geometry.mean_pairwise_cosine(values.numpy())
         self.history.append(record)
         self.recent_losses = []
         if self._best_index() == len(self.history) - 1:

@@ -1,6 +1,6 @@
 """Batches of similar length, laid out so that all prompts end in the same column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -46,12 +46,12 @@ class Batch:
         item = self.items[line]
         return [self.prompt_width - len(item.prompt) + position for position in item.parts[part]]
 
-    def predicting_answers(self, *, and_end: bool = False) -> tuple[list[int], list[int]]:
-        """The lines and columns that predict each answer token, and optionally what follows."""
+    def predicting(self, counts: Iterable[int]) -> tuple[list[int], list[int]]:
+        """The lines and columns that predict so many tokens after each row's prompt."""
         cells = [
             (line, self.prompt_width - 1 + step)
-            for line, item in enumerate(self.items)
-            for step in range(len(item.answer) + and_end)
+            for line, count in enumerate(counts)
+            for step in range(count)
         ]
         return [line for line, _ in cells], [column for _, column in cells]
 

@@ -11,9 +11,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import Cache, DynamicLayer
+from transformers import Cache, DynamicCache, DynamicLayer
 
 from workbench.lm.adapters import BatchAdapters
+from workbench.lm.batching import Batch
+from workbench.lm.forward import forward
 from workbench.lm.logits import greedy
 from workbench.lm.memory import kept_in_place
 from workbench.lm.prompts import Encoded
@@ -71,13 +73,8 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
     with adapters.attached():
         while items:
             mask = pad(mask, (0, 1), value=True)
-            hidden = lm.hf_model.base_model(
-                input_ids=torch.tensor([output[-1:] for output in outputs], device=lm.device),
-                attention_mask=mask,
-                position_ids=mask.sum(dim=1, keepdim=True) - 1,
-                past_key_values=cache,
-                use_cache=True,
-            ).last_hidden_state
+            last = torch.tensor([output[-1:] for output in outputs], device=lm.device)
+            hidden = _step(lm, last, mask, cache)
             for output, token in zip(outputs, greedy(lm, hidden[:, -1]), strict=True):
                 output.append(token)
             keep = _filling_gaps(
@@ -93,6 +90,37 @@ def decode(lm: "LanguageModel", parts: Sequence[Unfinished], limit: int) -> None
                 adapters.keep(keep)
                 mask = mask[keep]
             items, outputs = [items[line] for line in keep], [outputs[line] for line in keep]
+
+
+def states_step_by_step(
+    lm: "LanguageModel", batch: Batch, at_once: Float[Tensor, "row column width"]
+) -> Float[Tensor, "row column width"]:
+    """The final states when the answers are fed a token at a time, as hooks see generation.
+
+    If the prompts' last states are those of the pass `at_once`, the hooks do not count from the
+    end, and that pass stands.
+    """
+    cache, width = DynamicCache(), batch.prompt_width
+    states = [forward(lm, Batch.of(batch.items, lm.device, answers=False), cache)]
+    ours, theirs = states[0][:, -1].float(), at_once[:, width - 1].float()
+    rounding = 1e-5 if at_once.dtype == torch.float32 else 0
+    if (ours - theirs).norm() <= rounding * theirs.norm():
+        return at_once
+    with BatchAdapters([item.row.adapters for item in batch.items], lm._linears).attached():
+        for column in range(width, batch.ids.shape[1]):
+            ids, mask = batch.ids[:, column : column + 1], batch.mask[:, : column + 1]
+            states.append(_step(lm, ids, mask, cache))
+    return torch.cat(states, dim=1)
+
+
+def _step(lm: "LanguageModel", ids: Tensor, mask: Tensor, cache: Any) -> Tensor:
+    return lm.hf_model.base_model(
+        input_ids=ids,
+        attention_mask=mask,
+        position_ids=mask.sum(dim=1, keepdim=True) - 1,
+        past_key_values=cache,
+        use_cache=True,
+    ).last_hidden_state
 
 
 class _RoomyLayer(DynamicLayer):

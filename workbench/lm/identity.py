@@ -14,6 +14,8 @@ from workbench.errors import WorkbenchError, warn
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import revision_advice
 from workbench.lm.adapters import Adapter, Base
+from workbench.lm.casting import changed_buffers
+from workbench.lm.watching import runs_user_code
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
@@ -67,7 +69,10 @@ class KnownBase(Base):
                 + revision_advice(self.name, self.revision)
             )
         if self.dtype != _dtype_name(lm):
-            warn(f"{trained} in {self.dtype}, so results in {lm.dtype} can differ slightly.")
+            warn(
+                f"{trained} in {self.dtype}, so results in {_dtype_name(lm)} can differ. To repeat "
+                f"them, load the model with dtype={self.dtype!r}."
+            )
 
     def _has_weights_of(self, lm: "LanguageModel") -> bool:
         if self.checkpoint == checkpoint_id(lm):
@@ -116,8 +121,16 @@ def model_details(lm: "LanguageModel") -> dict[str, str]:
     return {
         "checkpoint": checkpoint_id(lm),
         "prompt": lm._prompter.style,
+        "start_token": str(lm._prompter.start_token),
         "dtype": _dtype_name(lm),
     }
+
+
+def skips_soft_cap(hf_model: Any) -> bool:
+    """PyTorch's fused attention ignores Gemma 2's cap on the attention scores."""
+    config = hf_model.config
+    capped = getattr(config, "attn_logit_softcapping", None)
+    return bool(capped) and config._attn_implementation == "sdpa"
 
 
 def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
@@ -125,15 +138,20 @@ def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
     config = json.loads(lm.hf_model.config.to_json_string(use_diff=False))
     # By order rather than by name, as Transformers renames modules now and then.
     weights = {f"{place:06d}": own for place, own in enumerate(lm.hf_model.parameters())}
+    buffers = changed_buffers(lm.hf_model, lm._stock_buffers)
     record = {
         "weights": tensor_fingerprint(weights),
         "config": {key: value for key, value in config.items() if key not in _NOT_BEHAVIOUR},
         "tokenizer": fingerprint(sorted(lm.tokenizer.get_vocab().items())),
         "template": asdict(lm._prompter.template),
+        "start_token": lm._prompter.start_token,
+        "sample_ids": lm._prompter.behaviour,
+        "changed_buffers": tensor_fingerprint(buffers) if buffers else None,
+        "skips_soft_cap": skips_soft_cap(lm.hf_model),
         "dtype": _dtype_name(lm),
     }
     # What a hook does cannot be known, so work done under one never matches stored work.
-    return {**record, "hooks": uuid.uuid4().hex} if lm._points.in_use else record
+    return {**record, "hooks": uuid.uuid4().hex} if runs_user_code(lm) else record
 
 
 def check_adapters(lm: "LanguageModel", adapters: Iterable[Adapter]) -> None:

@@ -1,5 +1,6 @@
 """Load a language model, and refuse one that the family table describes wrongly."""
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,15 +8,22 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from workbench.arguments import python_number
 from workbench.errors import WorkbenchError, check_choice, first_line, preview, warn
 from workbench.files import PathLike
 from workbench.hub import cached_revision, full_name, loading_from_hub
+from workbench.lm import casting
 from workbench.lm.families import family_of
 from workbench.lm.forward import frozen
-from workbench.lm.model import LanguageModel
+from workbench.lm.identity import skips_soft_cap
+from workbench.lm.model import LanguageModel, OffloadedError
+from workbench.lm.prompts import StartToken
+from workbench.lm.rounding import COARSE, rounding_caution, rounding_error, sample_log_probabilities
 from workbench.workers import default_device
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# Up to this many weights, a second copy in float32 is read, which shows the weights' rounding too.
+_SMALL_MODEL = 5e8
 
 
 def load_model(
@@ -25,16 +33,33 @@ def load_model(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     prompt: str = "auto",
+    start_token: StartToken = "auto",
     device_map: str | Mapping[str, Any] | None = None,
     gradient_checkpointing: bool = False,
 ) -> LanguageModel:
-    """Open a causal language model: a hub name, a folder, or a loaded model with `tokenizer=`.
+    """Open a causal language model.
 
-    The default is a GPU if there is one, in bfloat16 if it has that, and else float32. A loaded
-    model stays where and as it is, unless `device` or `dtype` is given. `prompt` is "chat",
-    "plain", "auto" for the chat template if the tokenizer has one, or "g-retriever" for upstream's.
-    `device_map` is Transformers', such as "auto", and spreads a large model over several GPUs.
-    `gradient_checkpointing` makes training slower, and fit in less memory.
+    Args:
+        model: A hub name, a folder, or a loaded model. That stays where and as it is, unless
+            `device` or `dtype` is given.
+        tokenizer: Needed with a loaded model, and otherwise the model's own.
+        device: By default a GPU if there is one.
+        dtype: "float32", "bfloat16" or "float16". By default bfloat16 on a GPU that has it, if its
+            measured error is under 0.1 nats a token, and else float32. A coarser choice warns.
+        prompt: "chat", "plain", "auto" for the chat template if the tokenizer has one, or
+            "g-retriever" for upstream's.
+        start_token: True adds the start token to every row that lacks it, and False to none.
+            "auto" follows the tokenizer for verbatim text and the template for a chat, and adds
+            it to the plain prompt.
+        device_map: Transformers' own, such as "auto", to spread a large model over several GPUs.
+        gradient_checkpointing: Train more slowly, in less memory.
+
+    Returns:
+        The model, with `run`, `hooks`, `lens`, `sites` and `hf_model`.
+
+    Example:
+        >>> lm = wb.load_model("EleutherAI/pythia-70m")
+        >>> lm.run([wb.Row(question="What is the capital of Japan?", answer="Tokyo")])
     """
     if dtype is not None:
         dtype = str(dtype).removeprefix("torch.")
@@ -43,42 +68,103 @@ def load_model(
         raise WorkbenchError(
             "device_map= places a model as it is read, so it takes neither device= nor a loaded model."
         )
+    chosen = None if dtype is None else DTYPES[dtype]
+    prompting = {"prompt": prompt, "start_token": python_number(start_token)}
     if isinstance(model, nn.Module):
-        name, hf_model = _name_of_loaded(model, tokenizer), model
-        if device is not None:
-            hf_model.to(_pick_device(device))
-        if dtype is not None:
-            hf_model.to(DTYPES[dtype])
+        lm = _adopted(model, tokenizer, device, chosen, prompting)
     else:
-        name = full_name(model)
-        place = _pick_device(device)
-        with loading_from_hub(name, "model"):
-            hf_model = _read_weights(
-                name, DTYPES[dtype] if dtype else _pick_dtype(place), device_map
+        lm = _read(full_name(model), tokenizer, _pick_device(device), chosen, device_map, prompting)
+        if prompt == "auto" and not lm._prompter.knows_turn_end:
+            warn(
+                f"{lm.name} has a chat template but does not list its end of turn as an end token, as is the case "
+                "for base models. If it is one, pass prompt='plain'; if not, prompt='chat'."
             )
-            hf_model = hf_model.to(place) if device_map is None else hf_model
-            tokenizer = AutoTokenizer.from_pretrained(name) if tokenizer is None else tokenizer
-    if absent := [key for key, weight in hf_model.named_parameters() if weight.is_meta]:
-        raise WorkbenchError(
-            f"{preview(absent, 2)} of {name} were offloaded to the CPU or the disk, where they cannot be "
-            "hashed or adapted. Use more GPUs, dtype='bfloat16' or a smaller model."
-        )
-    lm = LanguageModel(hf_model, tokenizer, name=name, prompt=prompt)
     lm.gradient_checkpointing = gradient_checkpointing
-    # A model that the user loaded may be of any revision.
-    lm._revision = "" if isinstance(model, nn.Module) else cached_revision(name)
+    _check_wiring(lm)
+    if caution := rounding_caution(lm):
+        warn(caution)
+    return lm
+
+
+def _adopted(
+    hf_model: Any,
+    tokenizer: Any,
+    device: str | torch.device | None,
+    dtype: torch.dtype | None,
+    prompting: dict[str, Any],
+) -> LanguageModel:
+    name = _name_of_loaded(hf_model, tokenizer)
+    # Before anything is moved or cast, so that a refused model is left as it was.
+    lm = LanguageModel(hf_model, tokenizer, name=name, **prompting)
+    if device is not None:
+        hf_model.to(_pick_device(device))
+    if dtype is not None and skips_soft_cap(hf_model):
+        hf_model.set_attn_implementation("eager")
+    exact = None
+    if dtype not in (None, torch.float32) and lm.dtype == torch.float32:
+        exact = sample_log_probabilities(lm, hf_model)
+    if dtype is not None:
+        casting.cast(hf_model, dtype)
+    if device is not None or dtype is not None:
+        lm = LanguageModel(hf_model, tokenizer, name=name, **prompting)
+    lm._rounding_error = rounding_error(lm, exact)
     if lm.device.type == "cpu" and lm.dtype != torch.float32 and dtype is None:
         warn(
             f"This model is in {lm.dtype} on the CPU, which can be 200 times slower and rounds away "
             "small differences between tokens. Pass dtype='float32'."
         )
-    if prompt == "auto" and not isinstance(model, nn.Module) and not lm._prompter.knows_turn_end:
+    changed = casting.changed_buffers(hf_model, lm._stock_buffers)
+    if any(casting.is_rounded(changed[key], lm._stock_buffers[key]) for key in changed):
+        flaw = "was cast after loading, which rounded its rotary frequencies"
+    else:
+        flaw = "skips its attention's soft cap" if skips_soft_cap(hf_model) else ""
+    if flaw:
         warn(
-            f"{name} has a chat template but does not list its end of turn as an end token, as is the case for "
-            "base models. If it is one, pass prompt='plain'; if not, prompt='chat'."
+            f"This model {flaw}, so it differs from the same one loaded by name. To mend that, "
+            f"pass dtype={str(lm.dtype).removeprefix('torch.')!r}."
         )
-    _check_wiring(lm)
     return lm
+
+
+def _read(
+    name: str,
+    tokenizer: Any,
+    device: torch.device,
+    dtype: torch.dtype | None,
+    device_map: Any,
+    prompting: dict[str, Any],
+) -> LanguageModel:
+    def read(dtype: torch.dtype) -> LanguageModel:
+        with loading_from_hub(name, "model"):
+            hf_model = _read_weights(name, dtype, device_map)
+            hf_model = hf_model.to(device) if device_map is None else hf_model
+            words = AutoTokenizer.from_pretrained(name) if tokenizer is None else tokenizer
+        lm = LanguageModel(hf_model, words, name=name, **prompting)
+        lm._revision = cached_revision(name)
+        exact = None
+        if dtype != torch.float32 and hf_model.num_parameters() <= _SMALL_MODEL:
+            with loading_from_hub(name, "model"):
+                exact = sample_log_probabilities(lm, _read_weights(name, torch.float32, None))
+        lm._rounding_error = rounding_error(lm, exact)
+        return lm
+
+    lm = read(dtype or _pick_dtype(device))
+    if dtype is not None or lm._rounding_error <= COARSE:
+        return lm
+    coarse = lm.dtype
+    del lm
+    try:
+        _free_memory()
+        return read(torch.float32)
+    except (torch.OutOfMemoryError, OffloadedError):
+        pass  # Out here, the failed attempt's weights are let go.
+    _free_memory()
+    return read(coarse)
+
+
+def _free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _name_of_loaded(model: Any, tokenizer: Any) -> str:
@@ -86,9 +172,20 @@ def _name_of_loaded(model: Any, tokenizer: Any) -> str:
         raise WorkbenchError(
             "A loaded model needs its tokenizer: wb.load_model(model, tokenizer=...)."
         )
-    if hasattr(model, "peft_config"):
+    is_wrapper = hasattr(model, "get_base_model")
+    if any(hasattr(module, "base_layer") for module in model.modules()):
         raise WorkbenchError(
-            "This is a PEFT model. Pass model.merge_and_unload(), or its base model."
+            "This model holds PEFT adapter layers. "
+            + (
+                "Pass model.merge_and_unload() to keep their effect, or model.unload() to drop it."
+                if is_wrapper
+                else "Call merge_and_unload() or unload() on the PeftModel that it came from, and pass the "
+                "result. Or load the base model by name, and its adapters with wb.load_adapters(folder)."
+            )
+        )
+    if is_wrapper:
+        raise WorkbenchError(
+            "This is a PEFT model. Pass model.get_base_model(), which leaves out what PEFT has learned."
         )
     if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
         raise WorkbenchError(
@@ -132,6 +229,7 @@ def _pick_device(device: str | torch.device | None) -> torch.device:
 
 
 def _pick_dtype(device: torch.device) -> torch.dtype:
+    """The dtype to try first."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
 

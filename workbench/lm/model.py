@@ -12,15 +12,21 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, preview
+from workbench.lm.casting import stock_buffers
 from workbench.lm.families import family_of
 from workbench.lm.forward import frozen
 from workbench.lm.hooks import Hook, HookPoints
 from workbench.lm.identity import model_details
 from workbench.lm.logits import final_norm, unembed
-from workbench.lm.prompts import Prompter
+from workbench.lm.prompts import Prompter, StartToken
 from workbench.lm.rows import Row
 from workbench.lm.runner import run_rows
+from workbench.lm.watching import runs_user_code
+
+
+class OffloadedError(WorkbenchError):
+    """The model did not fit its GPUs."""
 
 
 class LanguageModel:
@@ -30,7 +36,14 @@ class LanguageModel:
     With `gradient_checkpointing`, training keeps one block's activations at a time.
     """
 
-    def __init__(self, hf_model: Any, tokenizer: Any, *, name: str, prompt: str) -> None:
+    def __init__(
+        self, hf_model: Any, tokenizer: Any, *, name: str, prompt: str, start_token: StartToken
+    ) -> None:
+        if absent := [key for key, weight in hf_model.named_parameters() if weight.is_meta]:
+            raise OffloadedError(
+                f"{preview(absent, 2)} of {name} were offloaded to the CPU or the disk, where they cannot be "
+                "hashed or adapted. Use more GPUs, dtype='bfloat16' or a smaller model."
+            )
         self.hf_model = hf_model
         self.tokenizer = tokenizer
         self.name = name
@@ -45,8 +58,11 @@ class LanguageModel:
         }
         self._points = HookPoints(self._blocks, self._family)
         self._prompter = Prompter(
-            tokenizer, prompt, _context_length(hf_model.config), _end_ids(hf_model)
+            tokenizer, prompt, _context_length(hf_model.config), _end_ids(hf_model), start_token
         )
+        # How far its dtype moves a token's log-probability, in nats, as measured at load.
+        self._rounding_error = 0.0
+        self._stock_buffers = stock_buffers(hf_model, self.dtype)
         self.token_budget = 3072 if self.device.type == "cpu" else 16384
         self.gradient_checkpointing = False
 
@@ -82,7 +98,8 @@ class LanguageModel:
         """Within a `with` block, call `function(activation, hook)` at each (site, function).
 
         Sites may have wildcards. Activations are [row, column, width], padding included; to edit
-        a position by its meaning, put an `Edit` on the row.
+        a position by its meaning, put an `Edit` on the row. In `run`, an edit of the last column
+        acts at the prompt's end and at each later token, for the output and the NLL alike.
         """
         return self._points.attached(fwd_hooks)
 
@@ -113,7 +130,7 @@ class LanguageModel:
         return table(words).float().cpu()
 
     def _described(self) -> dict[str, Any]:
-        return {"name": self.name, **model_details(self), "under_hooks": self._points.in_use}
+        return {"name": self.name, **model_details(self), "under_hooks": runs_user_code(self)}
 
     def __repr__(self) -> str:
         return (

@@ -1,64 +1,92 @@
-"""From a row's text to token ids, knowing which token belongs to which part."""
+"""From a row to token ids, knowing which token belongs to which part.
+
+There is one rule: a row's ids are those that the model's own tokenizer and chat template give its
+whole text, the answer included. Soft tokens are put between two of those ids.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
 
 from workbench.errors import WorkbenchError, check_choice
+from workbench.fingerprint import fingerprint
 from workbench.lm.rows import Row
+from workbench.lm.templates import G_RETRIEVER, Chat, Template, Text, filled, plain_template
 
-_MARK = "WORKBENCHCONTENT"
-# Without these, Qwen3 reasons before it answers and Llama 3 puts today's date in the prompt.
-_TEMPLATE_OPTIONS = {"tokenize": False, "enable_thinking": False, "date_string": "26 Jul 2024"}
+StartToken = bool | Literal["auto"]
+# By default, a soft token's loss and NLL cover this many tokens of the gold answers.
+MAX_ANSWER_TOKENS = 64
 # Room left for the answer when evidence is cut to fit, so the cut rarely depends on the call.
 _ANSWER_ROOM = 64
-
-
-@dataclass(frozen=True)
-class Template:
-    """The fixed text around a row: start, evidence, separator, label, question, end, answer."""
-
-    start: str = ""
-    separator: str = ""
-    label: str = ""
-    end: str = ""
-    answer_prefix: str = ""
-
-
-_G_RETRIEVER = Template(start="<s>[INST]", end="[/INST]")
-# A prompt's ids, where its soft tokens go, and the positions of its evidence and question.
-_Tokenised = tuple[list[int], int, dict[str, list[int]]]
+# Upstream types this after each answer. It is a token for Llama 2, and plain text for most others.
+_G_RETRIEVER_END = "</s>"
+_SAMPLE = " Łódź had 1,234 mills;  北京\r\n\nDIDN'T.\t"
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A tokenised row. Soft-token slots hold a placeholder id in `prompt`."""
+    """A tokenised row. Soft-token slots hold a placeholder id in `prompt`.
+
+    `alone` is the row with its prompt tokenised by itself, if the answer changes the prompt's ids:
+    after "is ", the answer "Tokyo" takes the space into its first token.
+    """
 
     row: Row
     prompt: list[int]
     answer: list[int]
     parts: dict[str, list[int]]
     evidence_cut: bool
+    answer_cut: bool = False
+    alone: "Encoded | None" = None
+
+    @property
+    def unanswered(self) -> "Encoded":
+        """For generating or reading at the prompt, where the gold answer must leave no trace."""
+        return self.alone or self
+
+
+class _Ids(NamedTuple):
+    """`slot` is where in the prompt the soft tokens go, and `spans` holds positions in it."""
+
+    prompt: list[int]
+    answer: list[int]
+    slot: int
+    spans: dict[str, list[int]]
 
 
 class Prompter:
-    """Tokenises a row's whole text at once, so ids equal those of the same prompt typed out."""
+    """Turns rows into ids, and generated ids into text."""
 
-    def __init__(self, tokenizer: Any, style: str, context: int, end_ids: list[int]) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        style: str,
+        context: int,
+        end_ids: list[int],
+        start_token: StartToken = "auto",
+    ) -> None:
         check_choice("prompt style", style, ("auto", "chat", "plain", "g-retriever"))
         if not getattr(tokenizer, "is_fast", False):
             raise WorkbenchError("The tokenizer must be a fast one: load it with use_fast=True.")
         if style == "chat" and not tokenizer.chat_template:
             raise WorkbenchError("This tokenizer has no chat template. Use prompt='plain'.")
+        if start_token != "auto" and not isinstance(start_token, bool):
+            raise WorkbenchError(f"start_token must be True, False or 'auto', not {start_token!r}.")
+        if start_token != "auto" and style == "g-retriever":
+            raise WorkbenchError("Upstream's prompt has its own start, so leave start_token= out.")
         self.tokenizer = tokenizer
         self.context = context
+        self.start_token = start_token
         self.style = style if style != "auto" else "chat" if tokenizer.chat_template else "plain"
-        templates = {
-            "chat": self._chat_template,
-            "plain": self._plain_template,
-            "g-retriever": lambda: _G_RETRIEVER,
-        }
-        self.template = templates[self.style]()
-        turn_end = self._end_of_turn() if self.style == "chat" else None
+        self._chat = Chat(tokenizer) if self.style == "chat" else None
+        plain = plain_template(tokenizer)
+        self.template = (
+            self._chat.template if self._chat else plain if self.style == "plain" else G_RETRIEVER
+        )
+        self._added_before, self._added_after = self._added_tokens()
+        self._start = self._added_before or self._ids(plain.start)
+        turn_end = self._end_of_turn(self._chat) if self._chat else None
         stops = [
             token for token in (turn_end, tokenizer.eos_token_id, *end_ids) if token is not None
         ]
@@ -70,102 +98,141 @@ class Prompter:
 
     def encode(self, row: Row, new_tokens: int = 0) -> Encoded:
         """Tokenise the row. If it does not fit the context, only its evidence is cut."""
-        answer = self._answer_ids(row)
-        needed = max(len(answer), new_tokens)
-        room = max(needed, min(_ANSWER_ROOM, self.context // 4))
         evidence = (
             row.evidence
             if row.evidence_limit is None
             else self._cut(row.evidence, row.evidence_limit)
         )
-        prompt, parts = self._prompt_ids(row, evidence)
-        while evidence and (excess := len(prompt) + room - self.context) > 0:
+        item = self._encoded(row, evidence, generating=new_tokens > 0)
+        needed = max(len(item.answer), new_tokens)
+        room = max(needed, min(_ANSWER_ROOM, self.context // 4))
+        while evidence and (excess := _longest_prompt(item) + room - self.context) > 0:
             evidence = self._cut(evidence, len(self._ids(evidence)) - excess)
-            prompt, parts = self._prompt_ids(row, evidence)
-        if not prompt:
-            raise WorkbenchError(f"Row {row.id!r} is empty: it needs text or a soft token.")
-        if len(prompt) + needed > self.context:
+            item = self._encoded(row, evidence, generating=new_tokens > 0)
+        if not item.prompt:
             raise WorkbenchError(
-                f"Row {row.id!r} needs {len(prompt) + needed} tokens without any evidence, but the "
-                f"model's context is {self.context}. Shorten its question or answer."
+                f"Row {row.id!r} is empty: it needs a soft token, or text that does not share its "
+                "only token with the answer."
             )
-        parts["answer"] = list(range(len(prompt), len(prompt) + len(answer)))
-        parts["before_answer"] = [position - 1 for position in parts["answer"]]
-        return Encoded(row, prompt, answer, parts, evidence_cut=evidence != row.evidence)
+        if (total := _longest_prompt(item) + needed) > self.context:
+            raise WorkbenchError(
+                f"Row {row.id!r} needs {total} tokens without any evidence, but the model's context "
+                f"is {self.context}. Shorten its question or answer, or set its answer_limit."
+            )
+        return item
+
+    def targets(self, item: Encoded) -> list[int]:
+        """What training teaches: the answer and then the end token, which a cut answer lacks."""
+        return item.answer + [self.end_id] * (not item.answer_cut)
 
     def is_finished(self, row: Row, tokens: list[int]) -> bool:
         if tokens[-1] in self.stop_ids:
             return True
-        return self._one_line(row) and "\n" in self.tokenizer.decode(tokens).lstrip()
+        end = self._written_end(row)
+        return bool(end) and end in self.tokenizer.decode(tokens).lstrip()
 
     def output_text(self, row: Row, tokens: list[int]) -> str:
         kept = [token for token in tokens if token not in self.stop_ids]
         text: str = self.tokenizer.decode(kept, skip_special_tokens=True)
         if row.verbatim:
             return text
-        return text.strip().split("\n")[0].strip() if self._one_line(row) else text.strip()
+        end = self._written_end(row)
+        return text.strip().split(end)[0].strip() if end else text.strip()
 
-    def _template_of(self, row: Row) -> Template:
-        if row.verbatim:
-            return Template()
-        if not row.reply_start or self.style != "chat":
-            return self.template
-        end = self.template.end + self.template.answer_prefix + row.reply_start
-        return replace(self.template, end=end, answer_prefix=" ")
+    @cached_property
+    def behaviour(self) -> str:
+        """A hash of what it makes of a sample, which shows what the vocabulary alone does not."""
+        rows = [
+            Row(question=_SAMPLE, answer=answer, reply_start=begun, verbatim=verbatim)
+            for answer, begun, verbatim in (
+                (None, "", True),
+                (_SAMPLE, "", False),
+                ("a", "It is", False),
+            )
+        ]
+        items = [self._encoded(row, _SAMPLE, generating=False) for row in rows]
+        return fingerprint([[[item.prompt, item.answer] for item in items], sorted(self.stop_ids)])
 
-    def _one_line(self, row: Row) -> bool:
-        """A base model never ends its turn, but goes on to invent the next question."""
-        return self.style == "plain" and not row.verbatim
-
-    def _prompt_ids(self, row: Row, evidence: str) -> tuple[list[int], dict[str, list[int]]]:
-        by_pieces = self.style == "g-retriever" and not row.verbatim
-        ids, slot, spans = (self._piece_by_piece if by_pieces else self._as_one_text)(row, evidence)
-        inserted = row._prompt_slots + row.slots
-        prompt = [*ids[:slot], *[self.end_id] * inserted, *ids[slot:]]
-        parts = {name: [position + inserted for position in span] for name, span in spans.items()}
-        parts |= {
-            "soft_token": list(range(slot + row._prompt_slots, slot + inserted)),
-            "last_prompt": [len(prompt) - 1],
-        }
-        named = {position for positions in parts.values() for position in positions}
-        parts["prompt"] = list(range(len(prompt)))
-        parts["template"] = [position for position in parts["prompt"] if position not in named]
-        parts["prompt_token"] = list(range(slot, slot + row._prompt_slots))
-        return prompt, parts
-
-    def _as_one_text(self, row: Row, evidence: str) -> _Tokenised:
-        template = self._template_of(row)
-        before_question = (
-            template.start + evidence + (template.separator if evidence else "") + template.label
+    def _written_end(self, row: Row) -> str:
+        """The text that ends an output. A base model would go on to invent the next question."""
+        return (
+            ""
+            if row.verbatim
+            else {"plain": "\n", "g-retriever": _G_RETRIEVER_END}.get(self.style, "")
         )
+
+    def _encoded(self, row: Row, evidence: str, *, generating: bool) -> Encoded:
+        if self.style == "g-retriever" and not row.verbatim:
+            return self._assembled(row, evidence, self._piece_by_piece(row, evidence))
+        text = self._text(row, evidence)
+        alone = self._tokenised(row, replace(text, answer=""))
+        if row.answer is None:
+            # A tokenizer's closing tokens belong to a text that nothing follows.
+            closing = self._added_after if row.verbatim and not generating else []
+            return self._assembled(row, evidence, alone._replace(prompt=alone.prompt + closing))
+        whole = self._tokenised(row, text, alone.prompt)
+        item = self._assembled(row, evidence, whole)
+        if whole.prompt == alone.prompt:
+            return item
+        return replace(
+            item, alone=self._assembled(row, evidence, alone._replace(answer=whole.answer))
+        )
+
+    def _text(self, row: Row, evidence: str) -> Text:
+        if row.verbatim:
+            return filled(Template(), row, evidence)
+        if self._chat:
+            return self._chat.text(row, evidence)
+        # Typed as text, a start token would take SentencePiece's space marker from the first word.
+        return filled(replace(self.template, start=""), row, evidence)
+
+    def _tokenised(self, row: Row, text: Text, prompt_alone: list[int] | None = None) -> _Ids:
+        """The answer starts at the first token that holds any of it."""
         encoding = self.tokenizer(
-            before_question + row.question + template.end,
-            add_special_tokens=row.verbatim,
+            text.prompt + text.answer,
+            add_special_tokens=False,
             return_offsets_mapping=True,
             verbose=False,
         )
-        ids, offsets = encoding["input_ids"], encoding["offset_mapping"]
-        slot = next(
-            (i for i, (_, end) in enumerate(offsets) if end > len(template.start)), len(ids)
+        ids, offsets = self._with_start(row, encoding["input_ids"], encoding["offset_mapping"])
+        # By ids as well, since a token that strips the spaces after it has them in its offsets.
+        shared = (
+            len(prompt_alone) if prompt_alone and ids[: len(prompt_alone)] == prompt_alone else 0
         )
-
-        def covering(first: int, text: str) -> list[int]:
-            return [
+        length = next(
+            (i for i in range(shared, len(ids)) if offsets[i][1] > len(text.prompt)), len(ids)
+        )
+        offsets = offsets[:length]
+        lead = len(self._start) if ids[: len(self._start)] == self._start else 0
+        slot = next((i for i in range(lead, length) if offsets[i][1] > text.soft_tokens_at), length)
+        spans = {
+            name: [
                 i
                 for i, (start, end) in enumerate(offsets)
-                if text and end > first and start < first + len(text)
+                if span and i >= slot and end > span.start and start < span.stop
             ]
+            for name, span in (("evidence", text.evidence), ("question", text.question))
+        }
+        return _Ids(ids[:length], ids[length:], slot, spans)
 
-        return (
-            ids,
-            slot,
-            {
-                "evidence": covering(len(template.start), evidence),
-                "question": covering(len(before_question), row.question),
-            },
-        )
+    def _with_start(
+        self, row: Row, ids: list[int], offsets: list[tuple[int, int]]
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """The start token is added only to a text that does not begin with it."""
+        count = len(self._start)
+        begun = ids[:count] == self._start
+        if self.start_token != "auto":
+            wanted = self.start_token
+        elif row.verbatim:
+            wanted = bool(self._added_before)
+        else:
+            # Position 0 is the attention sink, a poor place for a soft token. A chat has its own start.
+            wanted = self.style == "plain"
+        if wanted and not begun:
+            return self._start + ids, [(0, 0)] * count + offsets
+        return ids, offsets
 
-    def _piece_by_piece(self, row: Row, evidence: str) -> _Tokenised:
+    def _piece_by_piece(self, row: Row, evidence: str) -> _Ids:
         """As G-Retriever does: each piece alone, and the graph's last line break lost if it is cut."""
         start, question, end = map(
             self._ids, (self.template.start, row.question, self.template.end)
@@ -177,22 +244,26 @@ class Prompter:
             "evidence": list(range(len(start), asked)),
             "question": list(range(asked, asked + len(question))),
         }
-        return start + graph + question + end, len(start), spans
+        return _Ids(start + graph + question + end, self._ids(row.answer or ""), len(start), spans)
 
-    def _answer_ids(self, row: Row) -> list[int]:
-        if row.answer is None:
-            return []
-        if row.verbatim:
-            return self._continuation((row.evidence + row.question)[-20:], row.answer)
-        if self.style == "g-retriever":
-            return self._ids(row.answer)
-        template = self._template_of(row)
-        return self._continuation(template.end, template.answer_prefix + row.answer)
-
-    def _continuation(self, before: str, text: str) -> list[int]:
-        """The ids of `text` as it follows `before`. Alone, SentencePiece would add a space."""
-        head, whole = self._ids(before), self._ids(before + text)
-        return whole[len(head) :] if whole[: len(head)] == head else self._ids(text)
+    def _assembled(self, row: Row, evidence: str, ids: _Ids) -> Encoded:
+        slot, inserted = ids.slot, row._prompt_slots + row.slots
+        prompt = [*ids.prompt[:slot], *[self.end_id] * inserted, *ids.prompt[slot:]]
+        answer = ids.answer[: row.answer_limit]
+        parts = {name: [place + inserted for place in span] for name, span in ids.spans.items()}
+        parts |= {
+            "soft_token": list(range(slot + row._prompt_slots, slot + inserted)),
+            "last_prompt": [len(prompt) - 1],
+        }
+        named = {position for positions in parts.values() for position in positions}
+        parts["prompt"] = list(range(len(prompt)))
+        parts["template"] = [position for position in parts["prompt"] if position not in named]
+        parts["prompt_token"] = list(range(slot, slot + row._prompt_slots))
+        parts["answer"] = list(range(len(prompt), len(prompt) + len(answer)))
+        parts["before_answer"] = [position - 1 for position in parts["answer"]]
+        return Encoded(
+            row, prompt, answer, parts, evidence != row.evidence, len(answer) < len(ids.answer)
+        )
 
     def _ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
@@ -206,33 +277,20 @@ class Prompter:
             return text
         return text[: min(offsets[limit][0], len(text) - 1)] if limit > 0 else ""
 
-    def _plain_template(self) -> Template:
-        # Always a start token: position 0 is the attention sink, a poor place for a soft token.
-        start = self.tokenizer.bos_token or self.tokenizer.eos_token or ""
-        return Template(
-            start, separator="\n", label="Question: ", end="\nAnswer:", answer_prefix=" "
-        )
+    def _added_tokens(self) -> tuple[list[int], list[int]]:
+        """What the tokenizer itself puts before and after a text."""
+        encoding = self.tokenizer("a", return_special_tokens_mask=True)
+        ids, added = list(encoding["input_ids"]), encoding["special_tokens_mask"]
+        before = len(list(takewhile(bool, added)))
+        return ids[:before], ids[before + len(self._ids("a")) :]
 
-    def _chat_template(self) -> Template:
-        text = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": _MARK}], add_generation_prompt=True, **_TEMPLATE_OPTIONS
-        )
-        if text.count(_MARK) != 1:
-            raise WorkbenchError(
-                "The chat template does not show the user's text once. Use prompt='plain'."
-            )
-        start, end = text.split(_MARK)
-        # Llama 2 and Mistral put a space between the prompt and the reply.
-        spaced = self._with_reply().split(_MARK)[0].endswith(end + " ")
-        return Template(start, separator="\n", end=end, answer_prefix=" " if spaced else "")
-
-    def _end_of_turn(self) -> int | None:
+    def _end_of_turn(self, chat: Chat) -> int | None:
         """The added token that closes a reply, which is not always the tokenizer's end token."""
-        closing = self._ids(self._with_reply().split(_MARK)[-1])
+        closing = self._ids(chat.after_reply)
         return next(
             (token for token in closing if token in self.tokenizer.added_tokens_decoder), None
         )
 
-    def _with_reply(self) -> str:
-        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
-        return str(self.tokenizer.apply_chat_template(turns, **_TEMPLATE_OPTIONS))
+
+def _longest_prompt(item: Encoded) -> int:
+    return max(len(item.prompt), len(item.unanswered.prompt))

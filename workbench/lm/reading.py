@@ -1,7 +1,7 @@
 """Read activations at meaningful positions, running no further than the last site needed."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from workbench.lm.memory import pass_budget, within_memory
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import PROMPT_PARTS
+from workbench.lm.watching import warning_of_edits_at_the_end
 
 PARTS = (*PROMPT_PARTS, "prompt", "answer", "before_answer")
 ATTENTION = "attn.hook_to_soft_token"
@@ -44,6 +45,14 @@ def site_width(lm: LanguageModel, site: str) -> int:
     if site.endswith("mlp.hook_post"):
         return linear_shape(lm._blocks[layer_of(site)].get_submodule(lm._family.ffn_down))[0]
     return lm.width
+
+
+def as_parts(at: str | Iterable[str]) -> list[str]:
+    """The distinct positions that an argument `at` names."""
+    parts = list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
+    for part in parts:
+        check_choice("position", part, PARTS)
+    return list(dict.fromkeys(parts))
 
 
 def needs_answers(parts: Sequence[str]) -> bool:
@@ -124,7 +133,8 @@ def read_batch(
 
     attention = [site for site in sites if site.endswith(ATTENTION)]
     hooks = [(site, partial(keep, site=site)) for site in sites if site not in attention]
-    with suppress(_AllRead), _attention_read(lm, batch, attention, keep):
+    watch = warning_of_edits_at_the_end(lm) if needs_answers(parts) else nullcontext()
+    with watch, suppress(_AllRead), _attention_read(lm, batch, attention, keep):
         forward(lm, batch, readers=hooks)
     return readings
 

@@ -73,5 +73,7 @@ def _read_shards(folder: Path) -> list[pd.DataFrame]:
     shards = []
     for path in sorted(folder.glob("outcomes/*.parquet")):
         with suppress(DamagedFileError):  # Its rows are simply run again.
-            shards.append(read_table(path, [*COLUMNS, "key"]))
+            shard = read_table(path, [*(name for name in COLUMNS if name != "answer_cut"), "key"])
+            # Format 1 had no such column, as it cut no answer.
+            shards.append(shard if "answer_cut" in shard else shard.assign(answer_cut=False))
     return shards

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from jaxtyping import Float
 from torch import Tensor
 
-from workbench.errors import check_choice
+from workbench.arguments import use_python_numbers
+from workbench.errors import check_choice, check_counts
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.lm.adapters import Adapter
 
@@ -34,8 +35,8 @@ class Row:
     """One input, laid out as: start of prompt, soft tokens, evidence, question.
 
     `reply_start` is put into a chat model's mouth, and `answer` is the text after it whose
-    likelihood is scored. The updates of the `adapters` are summed. `evidence_limit` cuts the
-    evidence to that many tokens.
+    likelihood is scored. The updates of the `adapters` are summed. `evidence_limit` and
+    `answer_limit` cut the evidence and the answer to that many tokens.
     With `verbatim`, no template is applied and the texts are used as they are.
     """
 
@@ -50,7 +51,13 @@ class Row:
     adapters: tuple[Adapter, ...] = ()
     edits: tuple[Edit, ...] = ()
     evidence_limit: int | None = None
+    answer_limit: int | None = None
     verbatim: bool = False
+
+    def __post_init__(self) -> None:
+        check_counts(minimum=0, evidence_limit=self.evidence_limit)
+        check_counts(answer_limit=self.answer_limit)
+        use_python_numbers(self, "evidence_limit", "answer_limit", "verbatim")
 
     @property
     def slots(self) -> int:
@@ -76,5 +83,8 @@ class Row:
             self.evidence_limit,
             self.verbatim,
         ]
+        # An answer has at most a token for each byte, and a limit beyond that changes nothing.
+        if self.answer_limit is not None and len((self.answer or "").encode()) >= self.answer_limit:
+            texts.append(self.answer_limit)
         adapters = [(adapter._key, adapter.weight) for adapter in self.adapters]
         return fingerprint([texts, soft, adapters, [edit._key for edit in self.edits]])

@@ -10,21 +10,25 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
-from workbench.errors import WorkbenchError, check_choice, check_counts
+from workbench.errors import WorkbenchError, check_choice, check_counts, preview, warn
 from workbench.lm.batching import Batch, plan_batches
-from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done
+from workbench.lm.decoding import Unfinished, cached_tokens, decode, is_done, states_step_by_step
 from workbench.lm.forward import forward, frozen
 from workbench.lm.identity import check_adapters
 from workbench.lm.logits import greedy, losses_and_greedy, unembed
 from workbench.lm.memory import cache_budget, logit_chunk, pass_budget, within_memory
 from workbench.lm.prompts import Encoded
 from workbench.lm.rows import Row
+from workbench.lm.watching import Edits, warning_of_edits_at_the_end, watching
 from workbench.progress import progress_bar
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
 
-COLUMNS = ["output", "nll", "answer_tokens", "output_tokens", "prompt_tokens", "evidence_cut"]
+COLUMNS = [
+    *("output", "nll", "answer_tokens", "output_tokens", "prompt_tokens"),
+    *("evidence_cut", "answer_cut"),
+]
 
 
 def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -> list[Encoded]:
@@ -35,23 +39,35 @@ def encode_rows(lm: "LanguageModel", rows: Sequence[Row], new_tokens: int = 0) -
 @torch.no_grad()
 def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     check_counts(minimum=0, max_new_tokens=max_new_tokens)
+    max_new_tokens = int(max_new_tokens)
     _check_rows(lm, rows)
     keys = [row._key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
     items = [lm._prompter.encode(row, max_new_tokens) for row in distinct.values()]
+    if max_new_tokens and (joined := [item.row for item in items if _ends_inside_a_token(item)]):
+        warn(
+            f"{len(joined)} prompts end inside a token of their answer, as after a space: "
+            f"{preview((repr(row.id or row.question[-30:]) for row in joined), 3)}. The NLL is that of "
+            "the whole text, but the output continues the prompt as it is, and may be odd. Move the "
+            "space from the end of the prompt, or of the chat template, to the start of the answer."
+        )
     records: dict[Row, dict[str, Any]] = {}
 
     def answer_the_rest() -> None:
         pending = [item for item in items if item.row not in records]
         with progress_bar(sum(len(item.prompt) for item in pending), "Running", "token") as bar:
-            for item, nll, output in _answers(lm, pending, max_new_tokens, bar):
+            for item, nll, output in _answers(lm, pending, max_new_tokens, edits, bar):
                 records[item.row] = _record(lm, item, nll, output)
 
-    with frozen(lm):
+    with frozen(lm), watching(lm) as edits:
         within_memory(lm, answer_the_rest)
     frame = pd.DataFrame([records[distinct[key]] for key in keys], columns=COLUMNS)
     frame.insert(0, "id", [row.id for row in rows])
     return frame
+
+
+def _ends_inside_a_token(item: Encoded) -> bool:
+    return item.alone is not None and len(item.alone.prompt) >= len(item.prompt)
 
 
 def _check_rows(lm: "LanguageModel", rows: Sequence[Row]) -> None:
@@ -75,47 +91,65 @@ def _check_rows(lm: "LanguageModel", rows: Sequence[Row]) -> None:
 
 
 def answer_losses(lm: "LanguageModel", batch: Batch) -> Float[Tensor, " token"]:
-    """Differentiable cross-entropy of every answer token, and of the end token after each answer."""
-    targets = [token for item in batch.items for token in (*item.answer, lm._prompter.end_id)]
-    with frozen(lm):
-        logits = unembed(lm, forward(lm, batch)[batch.predicting_answers(and_end=True)])
-    return cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
+    """Differentiable cross-entropy of each row's `targets`: its answer and the end token."""
+    targets = [lm._prompter.targets(item) for item in batch.items]
+    with frozen(lm), warning_of_edits_at_the_end(lm):
+        logits = unembed(lm, forward(lm, batch)[batch.predicting(map(len, targets))])
+    gold = torch.tensor([token for row in targets for token in row], device=logits.device)
+    return cross_entropy(logits, gold, reduction="none")
 
 
 def _answers(
-    lm: "LanguageModel", items: Sequence[Encoded], limit: int, bar: Any
+    lm: "LanguageModel", items: Sequence[Encoded], limit: int, edits: Edits, bar: Any
 ) -> Iterator[tuple[Encoded, float, list[int]]]:
     """Each item with its NLL and output, once that output is whole."""
     held: list[tuple[Encoded, float, list[int]]] = []
     waiting: list[Unfinished] = []
+    prompts_edited = False
+
+    def finish() -> None:
+        edits.clear()
+        decode(lm, waiting, limit)
+        if edits.any and not prompts_edited and any(item.answer for item in items):
+            warn(
+                "A hook edited only the steps of generation, so it changes the output but not the "
+                "NLL. To reach both, edit the last column in every call."
+            )
+
     for indices in plan_batches(items, pass_budget(lm), limit):
         chosen = [items[index] for index in indices]
-        nlls, outputs, unfinished = _prefill(lm, chosen, limit)
+        nlls, outputs, unfinished = _prefill(lm, chosen, limit, edits)
+        prompts_edited |= edits.any
         if unfinished is not None:
             if waiting and cached_tokens([*waiting, unfinished], limit) > cache_budget(lm):
-                decode(lm, waiting, limit)
+                finish()
                 yield from held
                 held, waiting = [], []
             waiting.append(unfinished)
         held += zip(chosen, nlls, outputs, strict=True)
         bar.update(sum(len(item.prompt) for item in chosen))
     if waiting:
-        decode(lm, waiting, limit)
+        finish()
     yield from held
 
 
 def _prefill(
-    lm: "LanguageModel", items: Sequence[Encoded], limit: int
+    lm: "LanguageModel", items: Sequence[Encoded], limit: int, edits: Edits
 ) -> tuple[list[float], list[list[int]], Unfinished | None]:
     """The NLLs, the outputs as far as the teacher-forced pass shows them, and what is left to decode."""
-    # A user's hook may edit "the last column", so it must not see the gold answer appended.
-    share_prefill = limit > 0 and not lm._points.in_use
     batch = Batch.of(items, lm.device)
-    cache = DynamicCache() if share_prefill else None
-    nlls, guesses = _teacher_forced(lm, batch, forward(lm, batch, cache), and_end=limit > 0)
+    # One pass serves both, unless the appended gold answers could change the outputs.
+    share_pass = limit > 0 and not lm._points.in_use and not any(item.alone for item in items)
+    cache = DynamicCache() if share_pass else None
+    edits.clear()
+    hidden = forward(lm, batch, cache)
+    if edits.at_the_end and any(item.answer for item in items):
+        hidden = states_step_by_step(lm, batch, hidden)
+    nlls, guesses = _teacher_forced(lm, batch, hidden, and_end=limit > 0)
     if limit == 0:
         return nlls, [[] for _ in items], None
-    if not share_prefill:
+    if not share_pass or edits.any:
+        items = [item.unanswered for item in items]
         batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
         guesses = [[word] for word in greedy(lm, forward(lm, batch, cache)[:, -1])]
     outputs = [_known_output(lm, *pair, limit) for pair in zip(items, guesses, strict=True)]
@@ -127,7 +161,7 @@ def _teacher_forced(
     lm: "LanguageModel", batch: Batch, hidden: Tensor, *, and_end: bool
 ) -> tuple[list[float], list[list[int]]]:
     """Each answer's NLL, and the model's own choice at each of the answer's positions."""
-    states = hidden[batch.predicting_answers(and_end=and_end)]
+    states = hidden[batch.predicting(len(item.answer) + and_end for item in batch.items)]
     if not torch.isfinite(states).all():
         raise WorkbenchError(
             f"{lm.name} produced NaN or infinity in {lm.dtype}. Look for huge soft tokens or edits, "
@@ -169,4 +203,5 @@ def _record(lm: "LanguageModel", item: Encoded, nll: float, output: list[int]) -
         "output_tokens": sum(token not in lm._prompter.stop_ids for token in output),
         "prompt_tokens": len(item.prompt),
         "evidence_cut": item.evidence_cut,
+        "answer_cut": item.answer_cut,
     }

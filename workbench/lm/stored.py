@@ -9,8 +9,18 @@ from workbench.hub import revision_advice
 from workbench.lm.identity import KnownBase, model_provenance
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
+from workbench.lm.rows import Row
 from workbench.store.contents import interpreting
 from workbench.store.manifest import MANIFEST
+from workbench.store.outdated import (
+    OPEN_REASONING,
+    TYPED_START,
+    is_from_first_release,
+    prompt_changes,
+)
+from workbench.store.upgrades import UNRECORDED
+
+_PROMPTING = ("tokenizer", "template", "sample_ids")
 
 
 def model_record(lm: LanguageModel) -> dict[str, Any]:
@@ -24,9 +34,10 @@ def stored_model(
     """`lm`, or else the model that the manifest names, checked to be the one that was trained on."""
     with interpreting(folder / MANIFEST):
         base, prompt = KnownBase.stored(manifest, "model"), manifest["model"]["prompt"]
+        start_token = manifest["identity"]["model"]["start_token"]
     if lm is None:
         try:
-            lm = load_model(base.name, prompt=prompt)
+            lm = load_model(base.name, dtype=base.dtype, prompt=prompt, start_token=start_token)
         except WorkbenchError as error:
             raise WorkbenchError(
                 f"{error} If the model of {folder} has moved, load it and pass it as lm=."
@@ -38,9 +49,33 @@ def stored_model(
         raise WorkbenchError(
             f"{folder} was trained with another prompt: load the model with prompt={prompt!r}."
         )
+    if lm._prompter.start_token != start_token:
+        raise WorkbenchError(
+            f"{folder} was trained with another start: load the model with start_token={start_token!r}."
+        )
     then, now = manifest["identity"]["model"], model_provenance(lm)
     if then["dtype"] == now["dtype"] and then.get("weights") != now["weights"]:
         warn(
             f"Some weights of {lm.name} are not those that {folder} was trained on. Were they edited?"
         )
+    if any(then.get(key) not in (now[key], UNRECORDED) for key in _PROMPTING):
+        warn(
+            f"The tokenizer or chat template of {lm.name} is not the one that {folder} was trained "
+            "with, so its prompts have other ids."
+        )
     return lm
+
+
+def changed_prompts(manifest: Mapping[str, Any], lm: LanguageModel) -> list[str]:
+    """`prompt_changes`, with what its guesses miss or get wrong settled by the model itself."""
+    if not is_from_first_release(manifest):
+        return []
+    guessed = prompt_changes(manifest)
+    changes = [change for change in guessed if change != TYPED_START]
+    prompter, question = lm._prompter, "What is it?"
+    template = prompter.template
+    typed = template.start + template.label + question + template.end
+    then = lm.tokenizer(typed, add_special_tokens=False)["input_ids"]
+    if prompter.style != "g-retriever" and then != prompter.encode(Row(question=question)).prompt:
+        changes.append(TYPED_START if prompter.style == "plain" else OPEN_REASONING)
+    return list(dict.fromkeys(changes))

@@ -29,6 +29,8 @@ from workbench.store.contents import (
     write_arrays,
 )
 from workbench.store.manifest import FORMAT_VERSIONS, MANIFEST, read_manifest, stored_kind
+from workbench.store.outdated import prompt_changes, warn_of_changes
+from workbench.store.pinned import PinnedFile
 
 _PRAG_FOLDER = re.compile(r"(?:.*/)?data_(\d+)/passage_(\d+)")
 
@@ -59,12 +61,12 @@ def open_shards(
 ) -> Bank:
     adapters, passages, training = {}, [], {}
     for path in paths:
-        notes = read_notes(path)
+        file, notes = PinnedFile(path, "wb.load_adapters"), read_notes(path)
         with interpreting(path):
             layout = _read_layout(path, notes)
             for line, entry in enumerate(notes["entries"]):
                 passages.append(passage := passage_from_record(entry["passage"]))
-                read = partial(_read_line, path.absolute(), line, layout, keep_alive)
+                read = partial(_read_line, file, line, layout, keep_alive)
                 adapters[passage.id] = Adapter(passage.id, entry["key"], read, base)
                 training[passage.id] = entry["training"]
     ids = list(adapters if order is None else order)
@@ -95,7 +97,7 @@ def _read_layout(path: Path, notes: Any) -> Layout:
 
 
 def _read_line(
-    path: Path, line: int, layout: Layout, _keep_alive: Any, modules: Collection[str] | None
+    file: PinnedFile, line: int, layout: Layout, _keep_alive: Any, modules: Collection[str] | None
 ) -> Factors:
     """Only the stretch of the vector that holds these modules is read."""
     names = list(layout.shapes)
@@ -105,7 +107,7 @@ def _read_line(
     first, last = places[0], places[-1] + 1
     part = replace(layout, shapes={name: layout.shapes[name] for name in names[first:last]})
     start = sum(layout.sizes[: 2 * first])
-    with open_arrays(path) as shard:
+    with file.unchanged() as path, open_arrays(path) as shard:
         values = shard.get_slice("factors")[line, start : start + sum(part.sizes)]
     factors = part.factors(torch.from_numpy(values))
     return (
@@ -135,6 +137,7 @@ def load_adapters(
         manifest = read_manifest(root, "bank")
         with interpreting(root / MANIFEST):
             base = KnownBase.stored(manifest, "base")
+        warn_of_changes(root, "bank", prompt_changes(manifest))
         return open_shards(shard_paths(root), base, order=manifest["ids"])
     folders = sorted((config.parent for config in root.rglob(CONFIG)), key=_natural_order)
     if not folders:

@@ -9,7 +9,7 @@ import torch
 from workbench.errors import WorkbenchError, check_choice, check_counts
 from workbench.files import PathLike
 from workbench.lm.model import LanguageModel
-from workbench.lm.stored import model_record, stored_model
+from workbench.lm.stored import changed_prompts, model_record, stored_model
 from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, Target
 from workbench.parametric.merging import MERGE_RULES
 from workbench.store.contents import (
@@ -22,6 +22,7 @@ from workbench.store.contents import (
 )
 from workbench.store.folders import OpenFolder
 from workbench.store.manifest import read_manifest
+from workbench.store.outdated import warn_of_changes
 
 _WEIGHTS = "weights.safetensors"
 _HISTORY = "history.parquet"
@@ -41,7 +42,9 @@ def load_hypernetwork(path: PathLike, *, lm: LanguageModel | None = None) -> Hyp
     """Reopen a trained hypernetwork, without its bank. Pass `lm` to reuse a loaded model, or if moved."""
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "hypernetwork")
-    return read_hypernetwork(folder, manifest, stored_model(folder, manifest, lm))
+    lm = stored_model(folder, manifest, lm)
+    warn_of_changes(folder, "hypernetwork", changed_prompts(manifest, lm))
+    return read_hypernetwork(folder, manifest, lm)
 
 
 def read_hypernetwork(folder: Path, manifest: Mapping[str, Any], lm: LanguageModel) -> Hypernetwork:

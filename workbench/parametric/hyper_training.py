@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
 from workbench import workers
+from workbench.arguments import python_number
 from workbench.data.records import Passage
 from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.files import PathLike
@@ -20,6 +21,7 @@ from workbench.lm.batching import plan_batches
 from workbench.lm.identity import check_adapters, model_provenance
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
+from workbench.lm.stored import changed_prompts
 from workbench.parametric.bank import Bank
 from workbench.parametric.cohort import with_factors
 from workbench.parametric.hyper_files import read_hypernetwork, store_hypernetwork
@@ -35,6 +37,7 @@ from workbench.parametric.samples import schedule, training_rows
 from workbench.progress import progress_bar
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
+from workbench.store.outdated import warn_of_changes
 
 KL_WEIGHT = 0.01
 MSE_WEIGHT = 100.0
@@ -67,6 +70,7 @@ def train_hypernetwork(
     check_counts(minimum=0, steps=steps, warmup_steps=warmup_steps, seed=seed)
     check_counts(batch_size=batch_size, max_passage_tokens=max_passage_tokens)
     check_rates(0, learning_rate=learning_rate)
+    seed, max_passage_tokens = python_number(seed), python_number(max_passage_tokens)
     chosen = [
         bank.passages.get(passage.id, passage)
         for passage in (bank.passages.values() if passages is None else passages)
@@ -114,6 +118,7 @@ def train_hypernetwork(
             workers.on_main(fit)
         else:
             with writing(out, "hypernetwork", identity()) as folder:
+                warn_of_changes(folder.path, "hypernetwork", changed_prompts(folder.manifest, lm))
                 workers.on_main(lambda: _reopen_or_fit(folder, result, fit))
         if workers.count() > 1:
             result._adopt(*workers.on_main(lambda: (result._weights(), result.history)))

@@ -17,11 +17,7 @@ from workbench.lm.prompts import Encoded
 
 def next_token_targets(lm: LanguageModel, item: Encoded) -> list[int]:
     """What follows each token. A reply is followed by the end of its turn, plain text by nothing."""
-    targets = [
-        *item.prompt[1:],
-        *item.answer,
-        *[lm._prompter.end_id] * (item.row.answer is not None),
-    ]
+    targets = item.prompt[1:] + ([] if item.row.answer is None else lm._prompter.targets(item))
     if not targets:
         raise WorkbenchError(
             f"Passage {item.row.id} is a single token, which leaves nothing to learn."

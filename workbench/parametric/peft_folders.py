@@ -19,6 +19,7 @@ from workbench.fingerprint import fingerprint
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import LowRank
 from workbench.store.foreign import read_tensors
+from workbench.store.pinned import PinnedFile
 
 CONFIG = "adapter_config.json"
 _PREFIX = "base_model.model."
@@ -45,6 +46,7 @@ def read_peft(folder: Path, name: str, *, check_base: bool) -> Adapter:
     path = next((file for file in files if file.is_file()), None)
     if path is None:
         raise WorkbenchError(f"{folder} has {CONFIG} but no adapter_model.safetensors or .bin.")
+    file = PinnedFile(path, "wb.load_adapters")
     keys: dict[str, dict[str, str]] = {}
     for key in _tensor_names(path):
         if not (match := _KEY.fullmatch(key)):
@@ -57,7 +59,7 @@ def read_peft(folder: Path, name: str, *, check_base: bool) -> Adapter:
     with path.open("rb") as stream:
         content = fingerprint([file_digest(stream, "sha256").hexdigest(), config])
     base = Base(str(config.get("base_model_name_or_path") or "")) if check_base else Base()
-    return Adapter(name, content, partial(_read_factors, path, _stamp(path), keys, config), base)
+    return Adapter(name, content, partial(_read_factors, file, keys, config), base)
 
 
 def write_peft(adapter: Adapter, folder: PathLike) -> Path:
@@ -125,29 +127,21 @@ def _tensor_names(path: Path) -> list[str]:
         raise WorkbenchError(f"{path} is damaged ({first_line(error)}).") from error
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
-
-
 def _read_factors(
-    path: Path,
-    stamp: tuple[int, int] | None,
+    file: PinnedFile,
     keys: dict[str, dict[str, str]],
     config: dict[str, Any],
     modules: Collection[str] | None,
 ) -> dict[str, LowRank]:
-    if _stamp(path) != stamp:
-        raise WorkbenchError(
-            f"{path} has changed since it was opened. Call wb.load_adapters again."
-        )
     wanted = {module: pair for module, pair in keys.items() if modules is None or module in modules}
-    if path.suffix == ".bin":
-        tensors = read_tensors(path)
-    else:
-        with safe_open(path, framework="pt") as stored:
-            tensors = {
-                key: stored.get_tensor(key) for pair in wanted.values() for key in pair.values()
-            }
+    with file.unchanged() as path:
+        if path.suffix == ".bin":
+            tensors = read_tensors(path)
+        else:
+            with safe_open(path, framework="pt") as stored:
+                tensors = {
+                    key: stored.get_tensor(key) for pair in wanted.values() for key in pair.values()
+                }
     factors = {}
     for module, pair in wanted.items():
         a, b = tensors[pair["A"]].float(), tensors[pair["B"]].float()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from workbench.arguments import use_python_numbers
 from workbench.errors import check_choice, check_counts, check_rates
 
 
@@ -20,6 +21,7 @@ class BankSettings:
     max_passage_tokens: int = 256
 
     def __post_init__(self) -> None:
+        use_python_numbers(self)
         check_counts(
             rank=self.rank or 0,
             steps=self.steps,

@@ -15,6 +15,7 @@ from workbench.lm.adapters import Base
 from workbench.lm.identity import KnownBase, model_provenance
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import Encoded
+from workbench.lm.stored import changed_prompts
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
 from workbench.parametric.bank_files import open_shards, shard_paths, write_shard
@@ -25,6 +26,7 @@ from workbench.progress import note, progress_bar
 from workbench.store.contents import REPAIR_ADVICE, DamagedFileError, interpreting
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
+from workbench.store.outdated import warn_of_changes
 
 
 def parameterize(
@@ -71,6 +73,7 @@ def train_bank(
             lambda: {"passages": fingerprint(list(map(asdict, passages))), "together": together}
         )
         with writing(out, "bank", identity) as folder:
+            warn_of_changes(folder.path, "bank", changed_prompts(folder.manifest, lm))
             stored = workers.on_main(lambda: _stored_passages(folder, base))
             if changed := [own.id for own in passages if stored.get(own.id, own) != own]:
                 raise WorkbenchError(

@@ -14,6 +14,8 @@ from workbench.errors import UnknownKeyError, WorkbenchError, unknown_name
 from workbench.files import PathLike
 from workbench.store.contents import DamagedFileError, interpreting, open_arrays, read_table
 from workbench.store.manifest import read_manifest
+from workbench.store.outdated import cache_changes, warn_of_changes
+from workbench.store.pinned import PinnedFile
 
 LABELS = "labels.parquet"
 # In each shard: which rows of the cache it holds. Shards go by length, not by order.
@@ -59,19 +61,21 @@ class Cache(Mapping[str, np.ndarray]):
         }
         self.labels: pd.DataFrame = read_table(path / LABELS, ["id", "group"]).set_index("id")
         self._captured_labels = tuple(self.labels.columns)
-        self._shards = whole_shards(path, self.widths)
+        shards = whole_shards(path, self.widths)
+        self._shards = {PinnedFile(shard, "wb.load_cache"): rows for shard, rows in shards.items()}
         stored = np.sort(np.concatenate([np.zeros(0, dtype=int), *self._shards.values()]))
         if not np.array_equal(stored, np.arange(len(self.labels))):
             damaged = [
                 shard.name
                 for shard in sorted(path.glob("shards/*.safetensors"))
-                if shard not in self._shards
+                if shard not in shards
             ]
             raise DamagedFileError(
                 f"The cache {path} has {len(stored)} of its {len(self.labels)} rows: "
                 f"{f'shard {damaged[0]} is damaged' if damaged else 'shards were removed or added'}. "
                 "Repeat the wb.capture call that made it, which recomputes only what is missing."
             )
+        self._changes = cache_changes(manifest, self.labels)
 
     @property
     def ids(self) -> list[str]:
@@ -100,8 +104,8 @@ class Cache(Mapping[str, np.ndarray]):
         if site not in self.widths:
             raise UnknownKeyError(str(unknown_name("site", site, self.widths)))
         values = np.empty((len(self.labels), self.widths[site]), dtype=np.float32)
-        for path, rows in self._shards.items():
-            with open_arrays(path) as shard:
+        for file, rows in self._shards.items():
+            with file.unchanged() as path, open_arrays(path) as shard:
                 values[rows] = shard.get_tensor(site)
         return values
 
@@ -125,4 +129,6 @@ class Cache(Mapping[str, np.ndarray]):
 
 def load_cache(path: PathLike) -> Cache:
     """Open a finished cache. This needs neither the model nor torch."""
-    return Cache(Path(path).expanduser().absolute())
+    cache = Cache(Path(path).expanduser().absolute())
+    warn_of_changes(cache.path, "cache", cache._changes)
+    return cache

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +19,6 @@ from workbench.store.contents import REPAIR_ADVICE, DamagedFileError
 from workbench.store.identity import check_same_inputs, differences
 from workbench.store.manifest import (
     FORMAT_PREFIX,
-    FORMAT_VERSIONS,
     LOCK,
     MANIFEST,
     check_contained,
@@ -28,6 +27,8 @@ from workbench.store.manifest import (
     read_manifest,
     to_json,
 )
+from workbench.store.outdated import is_from_first_release, prompt_changes
+from workbench.store.upgrades import FORMAT_VERSIONS
 
 _PACKAGE = "injection-workbench"
 Contents = TypeVar("Contents")
@@ -42,6 +43,8 @@ class OpenFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest: dict[str, Any] = {}
+        # A finished folder is reopened even where nothing can be written.
+        self.read_only = False
 
     @property
     def complete(self) -> bool:
@@ -97,11 +100,15 @@ def writing(out: PathLike | None, kind: str, identity: Mapping[str, Any]) -> Ite
         folder = OpenFolder(Path(out or ".").expanduser())
         if out is None:
             folder.path = workers.on_main(lambda: _temporary(folder, kind))
-        folder.manifest = workers.on_main(lambda: _claim(folder.path, kind, plain(identity), held))
-        _check_shared(folder.path)
+        folder.manifest, folder.read_only = workers.on_main(
+            lambda: _claim(folder.path, kind, plain(identity), held)
+        )
+        if not folder.read_only:
+            _check_shared(folder.path)
         if others := folder._other_releases():
             warn(
-                f"{folder.path} was written by {_PACKAGE} {others}, and its results are reused as they are."
+                f"{folder.path} was written by {_PACKAGE} {others}, and its results are reused as they are. "
+                "For this release's results, repeat the call with a new folder as out."
             )
         if not folder.complete:
             folder.record_libraries()
@@ -147,8 +154,12 @@ def _check_shared(path: Path) -> None:
             )
 
 
-def _claim(path: Path, kind: str, identity: Mapping[str, Any], held: ExitStack) -> dict[str, Any]:
-    _existing_manifest(path, kind, identity)  # Before the lock, so a refused folder gains no file.
+def _claim(
+    path: Path, kind: str, identity: Mapping[str, Any], held: ExitStack
+) -> tuple[dict[str, Any], bool]:
+    """The folder's manifest, and whether the folder is read-only."""
+    # Before the lock, so that a refused folder gains no file.
+    manifest = _existing_manifest(path, kind, identity)
     try:
         path.mkdir(parents=True, exist_ok=True)
         held.enter_context(FileLock(path / LOCK, blocking=False))
@@ -157,6 +168,8 @@ def _claim(path: Path, kind: str, identity: Mapping[str, Any], held: ExitStack) 
             f"Another process is writing to {path}. Wait for it, or choose another folder."
         ) from None
     except OSError as error:
+        if manifest is not None and manifest["complete"]:
+            return manifest, True
         raise WorkbenchError(f"Could not write to {path}: {error.strerror}.") from error
     manifest = _existing_manifest(path, kind, identity)
     if manifest is None:
@@ -169,9 +182,10 @@ def _claim(path: Path, kind: str, identity: Mapping[str, Any], held: ExitStack) 
         }
         write_text(path / MANIFEST, to_json(manifest))
     for leftover in path.rglob(f".*{PARTIAL_SUFFIX}"):
-        if not leftover.is_dir():
+        # A writable lock can be left in a folder that is not.
+        with suppress(OSError):
             leftover.unlink()
-    return manifest
+    return manifest, manifest["complete"] and not os.access(path, os.W_OK)
 
 
 def _existing_manifest(path: Path, kind: str, identity: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -191,7 +205,14 @@ def _existing_manifest(path: Path, kind: str, identity: Mapping[str, Any]) -> di
     except WorkbenchError as error:
         raise WorkbenchError(f"{error} {advice}") from error
     if changed := differences(manifest["identity"], identity):
+        if is_from_first_release(manifest):
+            advice += " If the call is the same, the cause is a correction since 0.1.0 (docs/upgrading.md)."
         raise WorkbenchError(
             f"{path} holds another {kind}, which differs in {preview(changed, 4)}. {advice}"
+        )
+    if not manifest["complete"] and (changes := prompt_changes(manifest, of_ids=True)):
+        raise WorkbenchError(
+            f"{path} was begun by release 0.1.0, and resuming it would mix two kinds of prompt. "
+            f"In it, {'; '.join(changes)}. {advice}"
         )
     return manifest

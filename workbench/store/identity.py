@@ -3,12 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from workbench import workers
 from workbench.errors import WorkbenchError, preview
 from workbench.store.manifest import plain
+from workbench.store.upgrades import UNRECORDED
 
 # Random by design, so that work under a user's function never matches stored work.
 _NEVER_EQUAL = ("hooks", "answer_function")
+# Code cannot be hashed, so an identity holds some of its "outputs". Another machine rounds those
+# differently, by less than this share of their size.
+_OUTPUT_ROUNDING = 1e-3
 
 
 def differences(
@@ -24,12 +30,38 @@ def differences(
         if prefix.endswith(".config.") and not (key in stored and key in wanted):
             continue
         old, new = stored.get(key), wanted.get(key)
+        # A text encoder's folder may move, as its weights and outputs are compared beside its name.
+        if old == UNRECORDED or f"{prefix}{key}".endswith("settings.text_encoder"):
+            continue
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             found += differences(old, new, places, f"{prefix}{key}.")
-        elif old != new:
+        elif not (same_outputs(old, new) if prefix.endswith("outputs.") else old == new):
             name = repr(f"{prefix}{key}")[1:-1]
             found.append(f"{name:.100} ({old!r:.60} {places[0]}, {new!r:.60} {places[1]})")
     return found
+
+
+def sketch(values: Any) -> list[float]:
+    """Eight random projections of an array: few enough for a manifest, yet moved by any change."""
+    flat = np.nan_to_num(np.asarray(values, dtype=np.float64)).ravel()
+    # The legacy generator, whose numbers NumPy promises never to change.
+    rng = np.random.RandomState(0)
+    return [float(f"{rng.standard_normal(len(flat)) @ flat:.6g}") for _ in range(8)]
+
+
+def encoder_outputs(embed: Callable[[list[str]], Any]) -> dict[str, list[float]]:
+    """A text encoder's part in "outputs". The long text shows where it cuts its input."""
+    texts = ["Łódź, a city", " ".join(f"word {number}" for number in range(600))]
+    return {"text_encoder": sketch(embed(texts))}
+
+
+def same_outputs(old: Any, new: Any) -> bool:
+    """Whether two sketches differ by rounding alone."""
+    try:
+        gap = np.linalg.norm(np.subtract(old, new, dtype=float))
+        return bool(gap <= _OUTPUT_ROUNDING * np.linalg.norm(new))
+    except (TypeError, ValueError):
+        return False
 
 
 def check_same_inputs(describe: Callable[[], Mapping[str, Any]]) -> None:

@@ -6,7 +6,7 @@ A folder may come from anyone, so nothing in it is used before it has been check
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -14,14 +14,11 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, first_line
 from workbench.files import PathLike
+from workbench.store.upgrades import FORMAT_VERSIONS, UPGRADES
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
 FORMAT_PREFIX = "injection-workbench/"
-FORMAT_VERSIONS = {"run": 1, "audit": 1, "cache": 1, "bank": 1, "hypernetwork": 1, "parametric": 1}
-# By kind and version, a function that edits such a manifest into the next version's, as by giving a
-# new setting the value that the older release worked with. It gets unfinished manifests too.
-UPGRADES: dict[tuple[str, int], Callable[[dict[str, Any]], None]] = {}
 # A bank lists its ids: this is room for some four million.
 _MOST_BYTES = 128 * 2**20
 _MOST_LEVELS = 32

@@ -13,19 +13,20 @@ from scipy.linalg import orth
 from torch import Tensor
 
 from probes.paired import paired_difference
-from workbench.analysis.comparison import ALPHA, NLL_FLOOR, compare_conditions, p_text
-from workbench.analysis.outcomes import run_conditions
+from workbench.analysis.comparison import ALPHA, compare_conditions, deciding_notes, p_text
+from workbench.analysis.nll_noise import measure_nll_noise, nll_floor, noise_cautions, noise_note
+from workbench.analysis.outcomes import answer_notes, run_conditions
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
-from workbench.analysis.tokens.observing import real_and_swapped
+from workbench.analysis.tokens.observing import _own_answer_notes, real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
 from workbench.analysis.tokens.scoring import with_graph_scores
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, check_counts, warn
 from workbench.graph.base import TokenModel
-from workbench.lm.reading import check_parts, read_all
+from workbench.lm.reading import as_parts, check_parts, read_all
 from workbench.lm.rows import PROMPT_PARTS, Edit, Row
 from workbench.lm.runner import encode_rows
 from workbench.progress import progress_bar
@@ -49,7 +50,7 @@ def patch(
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     real, swapped = real_and_swapped(subject, text)
     present = [part for part in PROMPT_PARTS if all(item.parts[part] for item in real)]
-    parts = present if at is None else [at] if isinstance(at, str) else list(at)
+    parts = present if at is None else as_parts(at)
     check_parts(real, parts)
     if any(one.prompt != other.prompt for one, other in zip(real, swapped, strict=True)):
         raise WorkbenchError(
@@ -60,8 +61,10 @@ def patch(
         return lm.run(rows, max_new_tokens=0)["nll"]
 
     groups, damaged = subject.examples.groups, nll(item.row for item in swapped)
-    damage = paired_difference(damaged, nll(item.row for item in real), groups)
-    clear = damage.value > NLL_FLOOR and damage.p_value < ALPHA
+    intact = nll(item.row for item in real)
+    damage = paired_difference(damaged, intact, groups)
+    noise = measure_nll_noise(lm.run, [item.row for item in real], intact)
+    clear = damage.value > nll_floor(noise) and damage.p_value < ALPHA
     notes = [
         f"The swap changes the gold answer's NLL by {damage.value:+.3g} nats ({p_text(damage.p_value)})."
     ]
@@ -70,6 +73,7 @@ def patch(
             "That is no clear damage, so there is no share to recover, and gains are in nats only."
         )
         warn(" ".join(notes))
+    notes += [noise_note("real", noise or 0.0), *_own_answer_notes(model)]
     records = []
     with progress_bar(lm.n_layers * len(parts), "Patching", "site") as bar:
         for layer in range(lm.n_layers):
@@ -126,6 +130,7 @@ def remove_direction(
     check_counts(minimum=0, controls=controls)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     check_choice("site", site, lm.sites)
+    check_choice("part of the prompt", at, (*PROMPT_PARTS, "prompt"))
     if model._answers_itself and site != "soft_token":
         raise WorkbenchError(
             "Your own answer function cannot apply an edit inside the blocks. Wrap the model with lm= alone."
@@ -134,7 +139,7 @@ def remove_direction(
     if site == "soft_token":
         values = torch.cat(subject.tokens)
     else:
-        items = encode_rows(lm, rows)
+        items = [item.unanswered for item in encode_rows(lm, rows)]
         check_parts(items, [at])
         values = torch.cat(read_all(lm, items, [site], [at], mean=False)[site, at])
     spans = {"removed": _basis(getattr(direction, "direction_", direction), values.shape[1], site)}
@@ -143,7 +148,7 @@ def remove_direction(
         spans[f"random_{number}"] = _basis(
             rng.normal(size=tuple(spans["removed"].shape)), values.shape[1], site
         )
-    mean = values.double().mean(dim=0)
+    mean = values.cpu().double().mean(dim=0)
     conditions = {"real": rows}
     for name, basis in spans.items():
         conditions[name] = [
@@ -154,14 +159,18 @@ def remove_direction(
     references = {name: None if name == "real" else "real" for name in conditions}
     predictions = with_graph_scores(outcomes, subject.examples)
     table = compare_conditions(predictions, references, metric, [])
-    centred = values - mean
+    centred = values.cpu() - mean
     total = float(centred.square().sum()) or np.nan
     table["variance_removed"] = {
         name: float((centred @ basis.T).square().sum()) / total for name, basis in spans.items()
     }
+    noise = measure_nll_noise(model.run, rows, outcomes.loc[outcomes["condition"] == "real", "nll"])
     notes = (
         f"Score: {metric}. A span of rank {len(spans['removed'])} was removed at {site}. No effect is weak evidence: "
         "the model may read the same information along other directions or at other positions.",
+        *deciding_notes(table.reset_index()),
+        *noise_cautions(table, noise),
+        *answer_notes(predictions, subject.examples),
     )
     return TableResult(
         "remove_direction", "Removing a direction", notes, table.reset_index(), predictions
@@ -169,9 +178,15 @@ def remove_direction(
 
 
 def _basis(directions: Any, width: int, site: str) -> Float[Tensor, "rank width"]:
-    array = np.atleast_2d(
-        np.asarray(directions.cpu() if isinstance(directions, Tensor) else directions)
-    )
+    rounding = 0.0
+    if isinstance(directions, list | tuple) and all(isinstance(one, Tensor) for one in directions):
+        directions = torch.stack(list(directions)) if directions else directions
+    if isinstance(directions, Tensor) and directions.is_floating_point():
+        rounding = torch.finfo(directions.dtype).eps
+        directions = directions.detach().cpu().double()
+    array = np.atleast_2d(np.asarray(directions))
+    if array.dtype == np.float16:
+        rounding = float(np.finfo(np.float16).eps)
     if (
         array.dtype.kind not in "fi"
         or array.shape[1:] != (width,)
@@ -182,11 +197,11 @@ def _basis(directions: Any, width: int, site: str) -> Float[Tensor, "rank width"
             f"A direction at {site} must be a fitted linear probe, or a non-zero [k, {width}] array."
         )
     # One-against-rest directions sum to zero, and rounding must not pass for one more dimension.
-    return torch.from_numpy(orth(array.T.astype(np.float64), rcond=1e-6).T.copy())
+    return torch.from_numpy(orth(array.T.astype(np.float64), rcond=max(1e-6, rounding)).T.copy())
 
 
 def _flattened(values: Tensor, basis: Tensor, mean: Tensor) -> Tensor:
-    exact = values.double().cpu()
+    exact = values.cpu().double()
     return (exact - (exact - mean) @ basis.T @ basis).to(values)
 
 

@@ -1,0 +1,132 @@
+"""A dtype is chosen and warned of by its measured error, and a cast equals a load."""
+
+import copy
+import re
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import workbench as wb
+from tests.tiny import tiny_hf_model, tiny_tokenizer
+from workbench.lm import loading
+from workbench.lm.families import FAMILIES
+from workbench.lm.rounding import _SAMPLE
+
+
+def saved(model, folder):
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def with_huge_logits():
+    """As Pythia's are: shifted all alike, which float32 does not notice and bfloat16 does."""
+    model = tiny_hf_model("gpt_neox", initializer_range=0.05)
+    with torch.no_grad():
+        model.gpt_neox.final_layer_norm.weight[0], model.gpt_neox.final_layer_norm.bias[0] = 0, 32
+        model.get_output_embeddings().weight[:, 0] = 32
+    return model
+
+
+def true_error(exact, coarse):
+    ids = torch.tensor([tiny_tokenizer()(_SAMPLE).input_ids])
+    losses = [
+        torch.nn.functional.cross_entropy(
+            model(ids).logits[0, :-1].double(), ids[0, 1:], reduction="none"
+        )
+        for model in (exact, coarse)
+    ]
+    return (losses[0] - losses[1]).abs().mean().item()
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(loading, "_pick_dtype", lambda _: torch.bfloat16)
+
+
+@pytest.mark.parametrize("route", ["folder", "large folder", "cast by us", "cast by the user"])
+def test_a_coarse_dtype_warns_with_its_error_in_nats(route, tmp_path, monkeypatch):
+    exact = with_huge_logits()
+    if route == "large folder":
+        monkeypatch.setattr(loading, "_SMALL_MODEL", 0)
+    source = saved(exact, tmp_path) if "folder" in route else copy.deepcopy(exact)
+    options = {"tokenizer": tiny_tokenizer(), "dtype": "bfloat16"}
+    if route == "cast by the user":
+        source, options["dtype"] = source.bfloat16(), None
+    with pytest.warns(wb.WorkbenchWarning) as seen:
+        lm = wb.load_model(source, **options)
+    said = re.search(r"by ([\d.]+) nats", " ".join(str(warning.message) for warning in seen))
+    assert float(said[1]) == pytest.approx(true_error(exact, lm.hf_model), abs=0.01)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_the_automatic_dtype_is_bfloat16_only_where_that_is_exact_enough(tmp_path):
+    fine = tiny_hf_model("gpt_neox", initializer_range=0.05)
+    with warnings.catch_warnings(action="error", category=wb.WorkbenchWarning):
+        assert wb.load_model(saved(fine, tmp_path / "fine")).dtype == torch.bfloat16
+        assert wb.load_model(saved(with_huge_logits(), tmp_path / "huge")).dtype == torch.float32
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_model_that_does_not_fit_in_float32_stays_coarse_and_says_so(tmp_path, monkeypatch):
+    read = loading._read_weights
+
+    def only_in_16_bits(name, dtype, device_map):
+        if dtype == torch.float32:
+            raise torch.OutOfMemoryError
+        return read(name, dtype, device_map)
+
+    monkeypatch.setattr(loading, "_read_weights", only_in_16_bits)
+    monkeypatch.setattr(loading, "_SMALL_MODEL", 0)
+    with pytest.warns(wb.WorkbenchWarning, match="too coarse"):
+        assert wb.load_model(saved(with_huge_logits(), tmp_path)).dtype == torch.bfloat16
+
+
+@pytest.mark.filterwarnings("ignore:.*too coarse")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_casting_a_loaded_model_equals_reading_it_in_that_dtype(family, tmp_path):
+    model, site = tiny_hf_model(family), "blocks.1.hook_resid_post"
+    read = wb.load_model(saved(model, tmp_path), tokenizer=tiny_tokenizer(), dtype="bfloat16")
+    casts = [
+        wb.load_model(source, tokenizer=tiny_tokenizer(), dtype="bfloat16")
+        for source in (copy.deepcopy(model), model.bfloat16())
+    ]
+    right, *others = (wb.capture(lm, ["the cat sat on a mat " * 30], site) for lm in (read, *casts))
+    for other in others:
+        assert np.array_equal(other[site], right[site])
+        assert other.setup["model"] == right.setup["model"]
+
+
+def test_rounded_rotary_frequencies_are_named_and_edited_ones_are_kept():
+    with pytest.warns(wb.WorkbenchWarning, match="rotary frequencies.*dtype='float32'"):
+        wb.load_model(tiny_hf_model("llama").bfloat16().float(), tokenizer=tiny_tokenizer())
+    edited = tiny_hf_model("llama")
+    edited.model.rotary_emb.inv_freq.zero_()
+    wb.load_model(edited, tokenizer=tiny_tokenizer(), dtype="float32")
+    assert not edited.model.rotary_emb.inv_freq.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*too coarse")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_run_reopens_in_its_stored_dtype_and_start(
+    dtype, lm_folder, train_tiny, tmp_path, as_on_a_gpu
+):
+    lm = wb.load_model(lm_folder, dtype=dtype, start_token=False)
+    train_tiny(lm=lm, out=tmp_path, max_steps=1)
+    assert wb.load_run(tmp_path).lm._described() == lm._described()
+
+
+@pytest.mark.filterwarnings("ignore:.*too coarse")
+@pytest.mark.parametrize("site", ["soft_token", "blocks.0.hook_resid_post"])
+def test_a_direction_can_be_removed_in_bfloat16(site, lm_folder, train_tiny):
+    model = train_tiny(lm=wb.load_model(lm_folder, dtype="bfloat16"), max_steps=0)
+    pair = torch.randn(2, model.lm.width, generator=torch.Generator().manual_seed(0))
+    three = torch.cat([pair, -pair.sum(dim=0, keepdim=True)]).bfloat16().requires_grad_()
+    coarse = wb.tracing.remove_direction(model, three, site=site, controls=0)
+    exact = wb.tracing.remove_direction(model, pair.numpy(), site=site, controls=0)
+    assert "rank 2" in coarse.notes[0]
+    assert coarse.table.variance_removed[1] == pytest.approx(
+        exact.table.variance_removed[1], rel=0.02
+    )

@@ -1,0 +1,71 @@
+"""Measure what a 16-bit dtype costs this very model, on a fixed sample of text."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from workbench.lm.forward import frozen
+
+if TYPE_CHECKING:
+    from workbench.lm.model import LanguageModel
+
+# The most that rounding may move a token's log-probability on average, in nats.
+COARSE = 0.1
+_SAMPLE = (
+    "The old mill stands where two rivers meet, about 12 miles north of the town. It was built in "
+    "1846 by a family of weavers, and is now a museum.\nmill | located in | Norway\nQuestion: Who "
+    "built the mill, and in which country is it?\nAnswer: A family of weavers built it in Norway."
+)
+
+
+@torch.no_grad()
+def sample_log_probabilities(
+    lm: "LanguageModel", hf_model: Any, *, widened: bool = False
+) -> Float[Tensor, " token"]:
+    """Of the sample's tokens under `hf_model`, which is `lm`'s own or another reading of it."""
+    ids = torch.tensor(lm.tokenizer(_SAMPLE, verbose=False)["input_ids"][: lm._prompter.context])
+    device = hf_model.get_input_embeddings().weight.device
+    with frozen(lm), _InFloat32() if widened else nullcontext():
+        logits = hf_model(ids[None].to(device), use_cache=False).logits[0, :-1]
+    return logits.cpu().double().log_softmax(dim=-1).gather(1, ids[1:, None])[:, 0]
+
+
+def rounding_error(lm: "LanguageModel", exact: Tensor | None) -> float:
+    """In nats a token, against `exact`, or else against its own weights in float32 arithmetic."""
+    if lm.dtype.itemsize >= 4:
+        return 0.0
+    if exact is None:
+        exact = sample_log_probabilities(lm, lm.hf_model, widened=True)
+    error = (sample_log_probabilities(lm, lm.hf_model) - exact).abs().mean()
+    return float(error) if error.isfinite() else torch.inf
+
+
+def rounding_caution(lm: "LanguageModel") -> str:
+    """A warning if the model's dtype is too coarse for it, and else nothing."""
+    if lm._rounding_error <= COARSE:
+        return ""
+    return (
+        f"{str(lm.dtype).removeprefix('torch.')} is too coarse for {lm.name}: against float32, it moves "
+        f"a token's log-probability by {lm._rounding_error:.2f} nats on average, which changes scores "
+        "and likelihoods. Load the model with dtype='float32', on more GPUs if need be."
+    )
+
+
+class _InFloat32(TorchFunctionMode):
+    """Widens each weight as it is used, so that a model too large to copy still runs in float32."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
