@@ -48,8 +48,8 @@ def nll_floor(noise: float | None) -> float:
 def noise_note(condition: str, noise: float) -> str:
     moved = f"{noise:.2g}" if noise > NLL_FLOOR else f"under {NLL_FLOOR}"
     return (
-        f"Repeating {condition} in other batches moves the NLL by {moved} nats, so no change of up "
-        f"to {nll_floor(noise):.2g} counts."
+        f"Repeating {condition} in other batches moves the NLL by {moved} nats, so the noise floor "
+        f"is {nll_floor(noise):.2g}."
     )
 
 

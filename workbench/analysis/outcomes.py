@@ -7,7 +7,6 @@ import pandas as pd
 
 from workbench.analysis.scores import Score, alike_answer_notes, score_table
 from workbench.data.dataset import Dataset
-from workbench.lm.prompts import MAX_ANSWER_TOKENS
 from workbench.lm.resuming import run_in_shards
 from workbench.lm.rows import Row
 
@@ -46,11 +45,10 @@ def answer_notes(predictions: pd.DataFrame, examples: Dataset) -> Iterator[str]:
     """What about the gold answers makes a score or an NLL mean less than it seems to."""
     yield from alike_answer_notes([example.answers for example in examples])
     # Older outcomes lack the column, and a user's answer function leaves it empty.
-    if "answer_cut" in predictions:
-        cut = predictions.loc[predictions["answer_cut"].eq(True), "id"].nunique()
-        if cut:
-            yield (
-                f"In {cut} of {len(examples)} examples ({cut / len(examples):.1%}) the gold answer is "
-                f"over {MAX_ANSWER_TOKENS} tokens, and the NLL covers only that many. Scores are "
-                "still against all answers."
-            )
+    if "answer_cut" in predictions and len(cut := predictions[predictions["answer_cut"].eq(True)]):
+        count = cut["id"].nunique()
+        yield (
+            f"In {count} of {len(examples)} examples ({count / len(examples):.1%}) the gold answer is "
+            f"over the cap of {cut['answer_tokens'].max():.0f} tokens, and the NLL covers only that "
+            "many. Scores are still against all answers."
+        )
