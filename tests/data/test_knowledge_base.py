@@ -35,7 +35,7 @@ def test_triple_files(write, name, content):
     [
         (KB + "a|b\n", "line 5: expected 3 cells"),
         ("a,b,c|d|e\n", "separator could be"),
-        ("Tail name|Relation|Head name\n" + KB, "line 1: .* looks like a header"),
+        ("Tail thing|Relation|Head thing\n" + KB, "line 1: .* looks like a header"),
         ('["a", "b", "c"]\n["a", "b"]\n', "line 2: expected head, relation, tail"),
     ],
 )

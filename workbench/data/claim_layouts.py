@@ -21,9 +21,13 @@ _VERDICTS = {
 
 
 def read_fever(row: Row) -> Example:
-    label = row.text("label" if "label" in row.values else "gold_label")
+    column = "label" if "label" in row.values else "gold_label"
+    label = row.text(column)
     if (verdict := _VERDICTS.get(column_name(label))) is None:
-        raise row.error(f"the label {label!r} is not SUPPORTS, REFUTES or NOT ENOUGH INFO")
+        raise row.error(
+            f"the label {label!r} is not SUPPORTS, REFUTES or NOT ENOUGH INFO. To keep your own "
+            f"labels, give columns={{'question': 'claim', 'answers': {column!r}}}"
+        )
     name = "evidence" if "evidence" in row.values else "evidence_sentence"
     pages = _evidence_pages(row, name)
     gold = passages_in(row, name) if pages is None else []

@@ -18,11 +18,13 @@ from workbench.data.pool import passage_shape, read_passages
 from workbench.data.reading import question_shape
 from workbench.data.roles import Columns
 from workbench.data.rows import Source
+from workbench.data.triple_names import has_usual_header
 from workbench.data.triples import read_triples, triple_shape
 from workbench.errors import WorkbenchError, check_choice, preview
 
 _QUESTIONS = "questions"
 _HAS_QUESTIONS = Shape(lambda names: not set(own_table.ROLES["question"]).isdisjoint(names), "")
+_USUAL_TRIPLES = Shape(has_usual_header, "")
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,16 @@ def _kind_of(path: Path, columns: Columns) -> str:
         return _QUESTIONS
     if not columns and _fits(path, lambda _: _HAS_QUESTIONS, None):
         return _QUESTIONS
-    # Any three columns would pass for triples, so headers come first.
-    for needs_header in (True, False):
-        for kind, (shape_of, _) in _OTHER_KINDS.items():
-            if _fits(path, shape_of, columns, needs_header=needs_header):
-                return kind
+    if not columns and _fits(path, lambda _: _USUAL_TRIPLES, None):
+        return "triples"
+    # Any three columns would pass for triples, so headers come first. A table of texts or labels
+    # may have columns such as from, to and type, so it comes before other headers of triples.
+    for kind in ("passages", "labels", "triples"):
+        if _fits(path, _OTHER_KINDS[kind][0], columns, needs_header=True):
+            return kind
+    for kind, (shape_of, _) in _OTHER_KINDS.items():
+        if _fits(path, shape_of, columns):
+            return kind
     return _QUESTIONS
 
 

@@ -102,17 +102,36 @@ def _json_rows(text: str, source: Source, shape: Shape) -> Iterator[Row]:
     if one_object and (table := _by_columns(opening[0][1], source, shape)):
         yield from table
         return
-    for line, value in chain(opening, records):
+    for line, value in _under_header(chain(opening, records), source, shape):
         row = _json_row(value, source, f"line {line}", shape)
         lists = [name for name, held in row.values.items() if isinstance(held, list) and held]
         # {"version": 1, "data": [...]} wraps the rows.
         if len(lists) == 1 and not shape.is_header(row.values) and _wraps(row, lists[0], shape):
             if beside := [name for name in row.values if name != lists[0]]:
                 row.remark(f"fields beside {lists[0]!r} were not used: {preview(beside)}")
-            for number, item in enumerate(row.values[lists[0]], 1):
+            items = enumerate(row.values[lists[0]], 1)
+            for number, item in _under_header(items, source, shape):
                 yield _json_row(item, source, f"record {number} of {lists[0]!r}", shape)
         else:
             yield row
+
+
+def _under_header(
+    records: Iterator[tuple[int, Any]], source: Source, shape: Shape
+) -> Iterator[tuple[int, Any]]:
+    """The records, with lists turned into objects if the first is a list of column names."""
+    opening = list(islice(records, 1))
+    names = opening[0][1] if opening and isinstance(opening[0][1], list) else []
+    if not shape.is_header([column_name(name) for name in names if isinstance(name, str)]):
+        yield from chain(opening, records)
+        return
+    for place, cells in records:
+        if not isinstance(cells, list) or len(cells) != len(names):
+            raise WorkbenchError(
+                f"{source.path}: {cells!r:.60} does not have the header's {len(names)} cells "
+                f"({preview(names, 12)}). Complete the row, or remove it."
+            )
+        yield place, dict(zip(map(str, names), cells, strict=True))
 
 
 def _by_columns(value: Any, source: Source, shape: Shape) -> list[Row]:

@@ -50,6 +50,17 @@ def json_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 def parse_list(text: str) -> list[Any] | None:
     """The list that JSON, Python or NumPy wrote into one cell, or None if it is not one."""
+    value = _parse_cell(text)
+    return list(value) if isinstance(value, list | tuple) else None
+
+
+def parse_object(text: str) -> dict[Any, Any] | None:
+    """The same for an object."""
+    value = _parse_cell(text.strip()) if text.lstrip().startswith("{") else None
+    return value if isinstance(value, dict) else None
+
+
+def _parse_cell(text: str) -> Any:
     try:
         value = _DECODER.decode(text)
     except (ValueError, RecursionError):
@@ -61,7 +72,7 @@ def parse_list(text: str) -> list[Any] | None:
                 value = ast.literal_eval(source)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None
-    return list(value) if isinstance(value, list | tuple) and not _too_deep(value) else None
+    return None if _too_deep(value) else value
 
 
 def _positioned_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:

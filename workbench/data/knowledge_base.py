@@ -34,6 +34,16 @@ class KnowledgeBase:
             self._bundles[head].setdefault((relation, True), []).append(triple)
             self._bundles[tail].setdefault((relation, False), []).append(triple)
 
+    def topics_of(self, example: Example) -> tuple[str, ...]:
+        """Each topic by its name, or by its id if only that is known here."""
+        names, ids = example.meta.get("topics", ()), example.meta.get("topic_ids")
+        if not isinstance(ids, list):
+            return tuple(names)
+        return tuple(
+            key if key and key in self._bundles and name not in self._bundles else name
+            for name, key in zip(names, ids, strict=True)
+        )
+
     def neighbourhood(
         self, topics: Iterable[str], *, hops: int, max_triples: int
     ) -> tuple[list[Triple], bool]:
@@ -81,12 +91,12 @@ def attach_graphs(
     source = Source(path)
     triples = read_triples(source, columns)
     base = KnowledgeBase(triples)
-    limit = max_triples or DEFAULT_MAX_TRIPLES
+    limit = int(max_triples or DEFAULT_MAX_TRIPLES)
     graphs: dict[tuple[tuple[str, ...], int], tuple[Graph, bool]] = {}
     attached, cut = [], 0
     for example in examples:
-        topics = tuple(example.meta.get("topics", ()))
-        reach = hops or _stated_hops(example)
+        topics = base.topics_of(example)
+        reach = int(hops or _stated_hops(example))
         if (topics, reach) not in graphs:
             found, was_cut = base.neighbourhood(topics, hops=reach, max_triples=limit)
             graphs[topics, reach] = Graph.from_triples(found), was_cut

@@ -18,7 +18,8 @@ def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise WorkbenchError(
             f"{path} holds more than {MAX_BYTES:,} bytes, the limit for one file. "
-            "Split it into several files in one folder."
+            "Keep only the rows you need, or split questions over the files of a folder, with "
+            "train, validation or test in each name."
         )
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from workbench.data.coverage import answer_coverage
+import numpy as np
+
+from workbench.data.coverage import answer_coverage, coverage_warnings
 from workbench.data.dataset import Dataset
 from workbench.data.demo import DEMO_SETS, load_demo
 from workbench.data.downloads import HUB_SETS, read_from_hub
@@ -16,9 +18,9 @@ from workbench.data.reading import Reading, read_examples
 from workbench.data.records import Example
 from workbench.data.roles import Columns
 from workbench.data.scenes import asks_about_images, attach_scenes, scene_files
-from workbench.data.triples import TRIPLE_ROLES
+from workbench.data.triple_names import TRIPLE_ROLES
 from workbench.data.upstream import as_upstream
-from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.errors import WorkbenchError, check_counts, preview, warn
 from workbench.files import PathLike
 
 
@@ -46,9 +48,16 @@ def load_data(
             None leaves a role unused. "head", "relation" and "tail" name the columns of `kb`.
         questions: the file, folder or name that a G-Retriever folder was prepared from.
         upstream: use G-Retriever's wording, letter case and split, as its checkpoints expect.
+
+    Returns:
+        The examples, in the order of the source.
+
+    Example:
+        >>> len(load_data("demo"))
+        720
     """
     check_counts(hops=hops, max_triples=max_triples)
-    if not isinstance(upstream, bool):
+    if not isinstance(upstream, bool | np.bool_):
         raise WorkbenchError(f"upstream must be True or False, not {upstream!r}.")
     if isinstance(source, str) and source in DEMO_SETS:
         _refuse(f"to {source!r}", kb=kb, hops=hops, max_triples=max_triples, columns=columns)
@@ -65,7 +74,8 @@ def load_data(
         reading = attach_prepared(asked, path)
     else:
         _refuse("without a folder that holds nodes/, edges/ and split/", questions=questions)
-        reading = _with_graphs(_read(source, columns), path, kb, kb_columns, hops, max_triples)
+        asked = _read(source, columns, needs_topics=kb is not None)
+        reading = _with_graphs(asked, path, kb, kb_columns, hops, max_triples)
     if upstream:
         reading = as_upstream(reading, keep_splits=prepared)
     examples = reading.examples
@@ -74,6 +84,9 @@ def load_data(
     # A stance is not a node.
     if reading.layout != EXPLAGRAPHS.name and any(example.graph.nodes for example in examples):
         notes.append(f"An answer is a node of the graph in {answer_coverage(examples)}.")
+        for message in coverage_warnings(examples):
+            notes.insert(1, message)
+            warn(message)
     return Dataset(examples, name=path.resolve().name, notes=notes)
 
 
@@ -99,13 +112,13 @@ def existing_source(source: PathLike) -> Path:
     return existing_path(source, f" The built-in names are {', '.join([*DEMO_SETS, *HUB_SETS])}.")
 
 
-def _read(source: PathLike, columns: Columns) -> Reading:
+def _read(source: PathLike, columns: Columns, *, needs_topics: bool = False) -> Reading:
     if _is_on_hub(source):
         return read_from_hub(str(source), columns)
     path = existing_source(source)
     if (path / "questions.csv").is_file() and scene_files(path):
         path /= "questions.csv"
-    return read_examples(path, columns)
+    return read_examples(path, columns, needs_topics=needs_topics)
 
 
 def _with_graphs(
@@ -138,12 +151,14 @@ def _with_graphs(
 def _refuse(when: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise WorkbenchError(f"{name}= does not apply {when}.")
+            raise WorkbenchError(f"{name}= does not apply {when}. Leave it out.")
 
 
 def _check_takes_kb(reading: Reading, path: Path) -> None:
     if any(example.graph.nodes for example in reading.examples):
-        raise WorkbenchError(f"kb= does not apply to {path}, which has graphs of its own.")
+        raise WorkbenchError(
+            f"kb= does not apply to {path}, which has graphs of its own. Leave it out."
+        )
     if not any("topics" in example.meta for example in reading.examples):
         raise WorkbenchError(
             f"kb= does not apply to {path}, which names no topic entities. "

@@ -1,12 +1,15 @@
 """A user's own table of questions, read by common column names or by `columns=`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
+from workbench.data.entities import entities_in
 from workbench.data.passages import flagged_gold, passages_in, with_passages
 from workbench.data.records import Example, Graph, with_aliases
 from workbench.data.roles import Roles, role_columns
 from workbench.data.rows import Row
-from workbench.errors import preview
+from workbench.errors import WorkbenchError, preview
 
 ROLES = {
     "id": ("id", "_id", "qid", "question_id", "example_id", "uid"),
@@ -71,21 +74,54 @@ def read_own_row(row: Row, roles: Roles = ROLES) -> Example:
         if role not in used:
             raise row.error(f"no column holds the {role}. This row has {preview(row.values, 12)}")
     column = {role: used.get(role, "") for role in roles}
-    topics, title = row.texts(column["topics"]), row.optional(column["title"])
     meta = row.scalars(*(name for name in row.values if name not in used.values()))
-    example = Example(
-        id=row.text(column["id"]) if column["id"] else "",
-        question=row.text(column["question"]),
-        answers=_answers(row, column["answers"]),
-        graph=Graph.from_triples(row.triples(column["graph"])),
-        split=_split(row, column["split"]),
-        group=row.optional(column["group"]) or (topics[0] if topics else title),
-        meta={**meta, "topics": list(topics)} if topics else meta,
-    )
-    example = with_aliases(example, _answers(row, column["aliases"]))
-    gold = passages_in(row, column["gold_passages"], title)
-    gold += flagged_gold(row, column["passages"], title)
-    return with_passages(example, passages_in(row, column["passages"], title), gold)
+    with _optional("id"):
+        key = row.text(column["id"]) if column["id"] else ""
+    with _optional("graph"):
+        graph = Graph.from_triples(row.triples(column["graph"]))
+    with _optional("split"):
+        split = _split(row, column["split"])
+    with _optional("title"):
+        title = row.optional(column["title"])
+    with _optional("group"):
+        group = row.optional(column["group"])
+    with _optional("aliases"):
+        aliases = _answers(row, column["aliases"])
+    with _optional("gold_passages"):
+        gold = passages_in(row, column["gold_passages"], title)
+    with _optional("passages"):
+        gold += flagged_gold(row, column["passages"], title)
+        passages = passages_in(row, column["passages"], title)
+    question, answers = row.text(column["question"]), _answers(row, column["answers"])
+    example = Example(key, question, answers, graph=graph, split=split, group=group, meta=meta)
+    with _optional("topics"):
+        example = with_topics(example, row, column["topics"])
+    aliases += _aliases_of_answers(row, column["answers"])
+    example = with_aliases(replace(example, group=example.group or title), aliases)
+    return with_passages(example, passages, gold)
+
+
+def with_topics(example: Example, row: Row, column: str) -> Example:
+    """Add the column's topic entities. Their ids are kept too, as `kb=` may know only those."""
+    topics = entities_in(row, column, any_keys=True)
+    ids = {topic.name: topic.id for topic in topics if topic.name}
+    if not ids:
+        return example
+    meta = {**example.meta, "topics": list(ids)}
+    if any(ids.values()):
+        meta["topic_ids"] = list(ids.values())
+    return replace(example, group=example.group or next(iter(ids)), meta=meta)
+
+
+@contextmanager
+def _optional(role: str) -> Iterator[None]:
+    """A column may have a role's usual name and yet mean something else."""
+    try:
+        yield
+    except WorkbenchError as error:
+        raise WorkbenchError(
+            f"{error} To leave that column unused, give columns={{{role!r}: None}}."
+        ) from error
 
 
 def _answers(row: Row, name: str) -> tuple[str, ...]:
@@ -93,12 +129,22 @@ def _answers(row: Row, name: str) -> tuple[str, ...]:
     # SQuAD's answers are {"text": [...]} on the hub and [{"text": ...}] in its own files.
     if isinstance(value, dict) and "text" in value:
         return row.as_row(value, name).texts("text")
-    if any(isinstance(item, dict) for item in row.items(name)):
+    if any(isinstance(item, dict) and "text" in item for item in row.items(name)):
         return tuple(answer.text("text") for answer in row.rows(name))
-    if isinstance(value, str) and "|" in value and row.items(name) == [value.strip()]:
+    entities = entities_in(row, name)
+    # ComplexWebQuestions knows some answers only by an alias.
+    names = tuple(dict.fromkeys(entity.name or entity.aliases[0] for entity in entities))
+    if isinstance(value, str) and "|" in value and names == (row.optional(name),):
         row.remark("'|' was read as separating answers")
         return tuple(filter(None, (row.as_text(part, name) for part in value.split("|"))))
-    return row.texts(name)
+    return names
+
+
+def _aliases_of_answers(row: Row, name: str) -> tuple[str, ...]:
+    """Those inside answers such as {"answer": ..., "aliases": [...]}. SQuAD's form has none."""
+    if any(isinstance(item, dict) and "text" in item for item in row.items(name)):
+        return ()
+    return tuple(alias for entity in entities_in(row, name) for alias in entity.aliases)
 
 
 def _split(row: Row, name: str) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from workbench.data.entities import entities_in
 from workbench.data.passages import make_passage, passages_in, with_passages
 from workbench.data.records import (
     Counterfactual,
@@ -69,9 +70,9 @@ def is_complex_web_question(row: Row) -> bool:
 
 
 def read_complex_web_question(row: Row) -> Example:
-    entities = row.rows("answers")
-    names = [*row.texts("answer"), *(entity.optional("answer") for entity in entities)]
-    aliases = [alias for entity in entities for alias in entity.texts("aliases")]
+    entities = [*entities_in(row, "answer"), *entities_in(row, "answers")]
+    names = [entity.name for entity in entities]
+    aliases = [alias for entity in entities for alias in entity.aliases]
     kind = row.optional("compositionality_type")
     example = Example(
         id=row.optional("id"),

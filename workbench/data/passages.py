@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from workbench.data.entities import is_by_id
 from workbench.data.records import Example, Passage
 from workbench.data.rows import Row
 from workbench.errors import preview
@@ -76,6 +77,8 @@ def joined_text(row: Row, value: Any, name: str) -> str:
 
 def _entries(row: Row, name: str) -> list[Any]:
     value = row.get(name)
+    if isinstance(value, dict) and is_by_id(value):
+        return [{"text": held} if isinstance(held, list) else held for held in value.values()]
     # The Hugging Face hub stores a list of objects as one object of lists.
     if isinstance(value, dict) and value and all(isinstance(held, list) for held in value.values()):
         if len({len(held) for held in value.values()}) > 1:

@@ -13,7 +13,7 @@ from workbench.data.graph_layouts import METAQA_COLUMNS, is_metaqa_row
 from workbench.data.intake import SUFFIXES, read_rows, suffix_of
 from workbench.data.layouts import LAYOUTS, ROG, Layout, near_miss
 from workbench.data.records import Example
-from workbench.data.roles import Columns, Roles, check_chosen_columns, chosen_roles
+from workbench.data.roles import Columns, Roles, check_chosen_columns, chosen_roles, role_columns
 from workbench.data.rows import Row, Source
 from workbench.data.splits import SPLIT_NAMES
 from workbench.errors import WorkbenchError, preview, warn
@@ -32,8 +32,9 @@ class Reading:
     unanswered: tuple[int, ...] = ()
 
 
-def read_examples(path: Path, columns: Columns) -> Reading:
-    reading = _read_folder(path, columns) if path.is_dir() else _read_file(path, columns)
+def read_examples(path: Path, columns: Columns, *, needs_topics: bool = False) -> Reading:
+    """With `needs_topics`, a column of topics is read even where the layout has no use for it."""
+    reading = (_read_folder if path.is_dir() else _read_file)(path, columns, needs_topics)
     return replace(reading, examples=_with_ids(reading.examples))
 
 
@@ -54,27 +55,41 @@ def question_shape(columns: Columns) -> Shape:
     return Shape(is_header, advice, METAQA_COLUMNS, is_metaqa_row, near_miss)
 
 
-def _choose_layout(first: Row, roles: Roles, columns: Columns) -> Layout:
+def _choose_layout(first: Row, roles: Roles, columns: Columns, needs_topics: bool) -> Layout:
     layout = next((layout for layout in LAYOUTS if layout.reads(first)), None)
+    changed = {role for role in roles if roles[role] != own_table.ROLES[role]}
+    # Overriding a layout loses what only its reader knows, so that has to be meant.
+    if layout and layout is not ROG and not changed >= {"question", "answers"}:
+        if set(columns or ()) - {"topic", "topics"}:
+            raise WorkbenchError(
+                f"columns= does not apply to {first.source.path}, which is in the {layout.name} "
+                "layout. To read it as a plain table instead, name both 'question' and 'answers'."
+            )
+        check_chosen_columns(first, columns)
+        return _with_topics(layout, roles) if columns or needs_topics else layout
     if layout and not columns:
         return layout
-    # Overriding a layout loses what only its reader knows, so that has to be meant.
-    overridden = all(roles[role] != own_table.ROLES[role] for role in ("question", "answers"))
-    if layout and layout is not ROG and not overridden:
-        raise WorkbenchError(
-            f"columns= does not apply to {first.source.path}, which is in the {layout.name} "
-            "layout. To read it as a plain table instead, name both 'question' and 'answers'."
-        )
     check_chosen_columns(first, columns)
     first.source.notes.append(own_table.describe_columns(first, roles))
-    return Layout(OWN_TABLE, "", partial(own_table.read_own_row, roles=roles))
+    read = partial(own_table.read_own_row, roles=roles)
+    if layout is ROG:
+        return replace(ROG, read=read)
+    return Layout(OWN_TABLE, "", read, gaps=layout is not None and layout.gaps)
 
 
-def _read_file(path: Path, columns: Columns) -> Reading:
+def _with_topics(layout: Layout, roles: Roles) -> Layout:
+    def read(row: Row) -> Example:
+        column = role_columns(row, {"topics": roles["topics"]}).get("topics", "")
+        return own_table.with_topics(layout.read(row), row, column)
+
+    return replace(layout, read=read)
+
+
+def _read_file(path: Path, columns: Columns, needs_topics: bool) -> Reading:
     source = Source(path)
     roles = chosen_roles(own_table.ROLES, columns)
     first, rows = read_rows(source, question_shape(columns))
-    layout = _choose_layout(first, roles, columns)
+    layout = _choose_layout(first, roles, columns, needs_topics)
     examples = []
     unanswered: dict[int, str] = {}
     place_of: dict[str, str] = {}
@@ -106,9 +121,9 @@ def _read_file(path: Path, columns: Columns) -> Reading:
     return Reading(layout.name, examples, source.all_notes(), tuple(unanswered))
 
 
-def _read_folder(folder: Path, columns: Columns) -> Reading:
+def _read_folder(folder: Path, columns: Columns, needs_topics: bool) -> Reading:
     files, others = _split_files(folder)
-    readings = {path: _read_file(path, columns) for path in files}
+    readings = {path: _read_file(path, columns, needs_topics) for path in files}
     if len(layouts := {reading.layout for reading in readings.values()}) > 1:
         raise WorkbenchError(f"{folder} mixes layouts ({preview(sorted(layouts))}). Name one file.")
     examples: list[Example] = []

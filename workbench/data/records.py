@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from workbench.data.triple_names import triple_columns
 from workbench.errors import WorkbenchError
 from workbench.fingerprint import fingerprint
 
@@ -28,12 +29,23 @@ class Graph:
                 )
 
     @classmethod
-    def from_triples(cls, triples: Iterable[Sequence[str]]) -> "Graph":
-        """One node per distinct name, numbered in order of first mention."""
+    def from_triples(cls, triples: Iterable[Sequence[str] | Mapping[str, str]]) -> "Graph":
+        """One node per distinct name, numbered in order of first mention.
+
+        Args:
+            triples: each is (head, relation, tail), or a dict with such keys, in any order.
+
+        Returns:
+            The graph, with its edges in the order given.
+
+        Example:
+            >>> Graph.from_triples([("Tea Again", "directed_by", "Ada")]).nodes
+            ('Tea Again', 'Ada')
+        """
         index: dict[str, int] = {}
         edges = tuple(
             (index.setdefault(head, len(index)), relation, index.setdefault(tail, len(index)))
-            for head, relation, tail in triples
+            for head, relation, tail in map(_in_order, triples)
         )
         return cls(tuple(index), edges)
 
@@ -47,6 +59,20 @@ class Graph:
     def _key(self) -> str:
         """Equal for graphs that state the same facts, in whatever order."""
         return fingerprint([sorted(self.nodes), sorted(self.triples)])
+
+
+def _in_order(triple: Sequence[str] | Mapping[str, str]) -> Iterable[str]:
+    """Unpacking a dict would give its keys."""
+    if isinstance(triple, dict):
+        named = {str(key).lower(): value for key, value in triple.items()}
+        if columns := triple_columns(named):
+            return [named[column] for column in columns]
+    elif len(parts := tuple(triple)) == 3:
+        return parts
+    raise WorkbenchError(
+        f"{triple!r:.60} is not a triple. Give a list of (head, relation, tail), such as "
+        "frame[['head', 'relation', 'tail']].to_numpy() for a DataFrame."
+    )
 
 
 @dataclass(frozen=True)

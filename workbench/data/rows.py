@@ -13,24 +13,8 @@ from typing import Any
 from workbench.data import limits
 from workbench.data.json_values import WrittenFloat, parse_list
 from workbench.data.records import Triple
+from workbench.data.triple_names import is_numbered, triple_columns
 from workbench.errors import WorkbenchError, preview, warn
-
-TRIPLE_COLUMNS = (
-    ("head", "relation", "tail"),
-    ("subject", "predicate", "object"),
-    ("subject", "relation", "object"),
-    ("source", "relation", "target"),
-    ("subject", "property", "object"),
-    ("head", "rel", "tail"),
-    ("head_entity", "relation", "tail_entity"),
-    ("source", "edge", "target"),
-    ("from", "relation", "to"),
-    ("src", "rel", "dst"),
-    ("subj", "prop", "obj"),
-    ("entity1", "relation", "entity2"),
-    ("h", "r", "t"),
-    ("s", "p", "o"),
-)
 
 # Names that look the same must be the same node, and answers must match what a model writes.
 _INVISIBLE = str.maketrans("\xa0\u2007\u202f", "   ", "\0\u200b\ufeff")
@@ -166,7 +150,15 @@ class Row:
             if rest := text[position:]:
                 raise self.error(f"{rest[:60]!r} in {name!r} is not (head; relation; tail)")
             return triples
-        return [self.as_triple(item, name) for item in self.items(name)]
+        triples = [self.as_triple(item, name) for item in self.items(name)]
+        # A table written as a list of rows may have brought its header. But "s" and "node1" are
+        # more likely invented entities.
+        header = [column_name(cell) for cell in triples[0] if len(cell) > 1] if triples[1:] else []
+        if (columns := triple_columns(header)) and not any(map(is_numbered, header)):
+            self.remark(f"the first entry of {name!r} was read as the header of its triples")
+            head, relation, tail = map(header.index, columns)
+            return [(cells[head], cells[relation], cells[tail]) for cells in triples[1:]]
+        return triples
 
     def counts(self, *names: str) -> dict[str, int]:
         """Those of the named columns that are filled, as whole numbers."""
@@ -222,9 +214,12 @@ class Row:
     def as_triple(self, value: Any, name: str) -> Triple:
         if isinstance(value, dict):
             named = self.as_row(value, name).values
-            for columns in TRIPLE_COLUMNS:
-                if named.keys() >= set(columns):
-                    return self.as_triple([named[column] for column in columns], name)
+            if columns := triple_columns(named):
+                return self.as_triple([named[column] for column in columns], name)
+            raise self.error(
+                f"{value!r:.60} in {name!r} is not [head, relation, tail]. Write it as such a "
+                "list, or name its fields head, relation and tail"
+            )
         if not isinstance(value, (list, tuple)) or len(value) != 3 or None in value:
             raise self.error(f"{value!r:.60} in {name!r} is not [head, relation, tail]")
         # Large graphs repeat the same few names millions of times.

@@ -9,7 +9,7 @@ from workbench.data import questions
 from workbench.data.layouts import EXPLAGRAPHS, ROG
 from workbench.data.reading import Reading
 from workbench.data.records import Example, Graph
-from workbench.data.scenes import SCENE_GRAPHS, image_of
+from workbench.data.scenes import SCENE_GRAPHS, asks_about_images, image_of
 from workbench.data.splits import SPLIT_NAMES
 from workbench.errors import WorkbenchError, warn
 
@@ -29,7 +29,11 @@ def as_upstream(reading: Reading, *, keep_splits: bool) -> Reading:
     if layout not in _WORDING:
         raise WorkbenchError(
             f"upstream=True applies to {', '.join(_WORDING)}, but this was read as: {layout}. "
-            "For SceneGraphs, give GQA's JSON file as kb=."
+            + (
+                "For SceneGraphs, give GQA's JSON file as kb=."
+                if asks_about_images(reading)
+                else "Leave it out."
+            )
         )
     examples = [
         replace(lower_cased(example, layout), question=_WORDING[layout](example.question))
