@@ -3,13 +3,17 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
-from workbench.errors import WorkbenchError, first_line
+from workbench.errors import WorkbenchError, first_line, warn
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+
+_caching = ContextVar("caching", default=False)
+_unwritable_caches: set[Path] = set()
 
 
 @contextmanager
@@ -17,19 +21,34 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write to, and rename it to `path` once it is whole on disk."""
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # A cache's writer must get its path even so. Its own write then fails, and is excused.
+        with suppress(OSError) if _caching.get() else nullcontext():
+            path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
     except OSError as error:
-        raise WorkbenchError(
-            f"Could not write {path}: {error.strerror or first_line(error)}. What was finished is "
-            "kept: fix that and run the same call again."
-        ) from error
+        cause = error.strerror or first_line(error)
+        if not _caching.get():
+            raise WorkbenchError(
+                f"Could not write {path}: {cause}. What was finished is kept: fix that and run "
+                "the same call again."
+            ) from error
+        _warn_uncached(cause)
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def caching() -> Iterator[None]:
+    """A block that writes only what can be computed again. A failed write warns, once per cache."""
+    token = _caching.set(True)
+    try:
+        yield
+    finally:
+        _caching.reset(token)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -54,3 +73,22 @@ def cache_home() -> Path:
     if chosen := os.environ.get("WORKBENCH_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "injection-workbench"
+
+
+def is_reachable_cache(folder: Path) -> bool:
+    """False if a folder above it may not be entered, where even looking for a file raises."""
+    try:
+        folder.exists()
+    except OSError as error:
+        _warn_uncached(error.strerror or first_line(error))
+        return False
+    return True
+
+
+def _warn_uncached(cause: str) -> None:
+    if (home := cache_home()) not in _unwritable_caches:
+        _unwritable_caches.add(home)
+        warn(
+            f"Could not write to the cache in {home} ({cause}), so the work goes on uncached. "
+            "Set WORKBENCH_CACHE to a folder that you can write to."
+        )

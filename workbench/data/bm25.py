@@ -1,8 +1,12 @@
 """Replace each example's passages with those that BM25 finds for its question."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +14,14 @@ from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.questions import without_instruction
 from workbench.data.records import Example, Passage
 from workbench.errors import WorkbenchError, check_counts, preview
+from workbench.spelling import SPACED_CHARACTER, UNSPACED_LETTER, pattern, plain_characters
+
+_RUN = pattern(rf"(?P<unspaced>(?:{UNSPACED_LETTER}\p{{M}}*)+)|[{SPACED_CHARACTER}_]+")
+_CHARACTER = pattern(r".\p{M}*")
+# Full-width letters are Latin by script, but are typed in Chinese and Japanese text.
+_NOT_LATIN = pattern(r"[[\p{L}\d\p{M}]--[\p{Latin}\p{Common}\p{Inherited}]]|[\uff10-\uff5a]")
+# The share of a passage's characters that may be names in other scripts.
+_MOST_QUOTED = 0.25
 
 
 def retrieve_passages(
@@ -17,31 +29,56 @@ def retrieve_passages(
 ) -> Dataset:
     """Give each example the `top_k` best passages of `pool`, best first.
 
-    The pool defaults to all the examples' own passages. Ties go to the smaller passage id, so the
-    pool's order does not matter. `meta["gold_passages"]` stays, whether or not they were found.
+    Text may be in any script. `meta["gold_passages"]` stays, whether or not they were found.
+
+    Args:
+        data: the examples, whose questions are the queries.
+        pool: the passages to search; by default all the examples' own. Ties go to the smaller
+            passage id, so its order does not matter.
+        top_k: how many passages an example gets.
+
+    Returns:
+        The examples with their new passages, and notes on how often a gold one was found.
+
+    Example:
+        >>> pool = [Passage("a", "Birds fly."), Passage("b", "Fish swim.")]
+        >>> found = retrieve_passages([Example("q", "Who can swim?", ("fish",))], pool=pool, top_k=1)
+        >>> found["q"].passages[0].id
+        'b'
     """
     # Importing it takes most of a second.
     import bm25s
     from bm25s.stopwords import STOPWORDS_EN
 
-    def words(text: str) -> list[str]:
-        return [word for word in re.findall(r"\w+", text.casefold()) if word not in stopwords]
+    def words(text: str, latin: bool) -> list[str]:
+        terms = _latin_terms(text) if latin else _terms(text)
+        return [term for term in terms if term not in stopwords]
+
+    @cache
+    def index_for(latin: bool) -> Any:
+        # For a question in Latin letters, a name quoted in Chinese does not make a passage longer.
+        documents = [words(text, latin and _is_mostly_latin(text)) for text in texts]
+        if not any(documents):
+            raise WorkbenchError(
+                f"There are no passages to search for {name}. Give pool=load_passages(path)."
+            )
+        index = bm25s.BM25(method="lucene", k1=1.5, b=0.75)
+        index.index(documents, show_progress=False)
+        return index
 
     check_counts(top_k=top_k)
+    top_k = int(top_k)
     data = as_dataset(data)
+    name = data.name
     passages = _distinct(data.passages if pool is None else pool)
     stopwords = frozenset(STOPWORDS_EN)
-    documents = [words(f"{passage.title} {passage.text}") for passage in passages]
-    if not any(documents):
-        raise WorkbenchError(
-            f"There are no passages to search for {data.name}. Give pool=load_passages(path)."
-        )
-    index = bm25s.BM25(method="lucene", k1=1.5, b=0.75)
-    index.index(documents, show_progress=False)
+    texts = [f"{passage.title} {passage.text}" for passage in passages]
 
     examples, unmatched = [], []
     for example in data:
-        query = words(without_instruction(example.question))
+        question = without_instruction(example.question)
+        latin = not _NOT_LATIN.search(question)
+        index, query = index_for(latin), words(question, latin)
         scores = index.get_scores(query) if query else np.zeros(len(passages))
         best = _best(scores, top_k)
         if not scores[best[0]]:
@@ -56,6 +93,26 @@ def retrieve_passages(
             f"({len(unmatched):,}): {preview(unmatched)}."
         )
     return Dataset(examples, name=data.name, notes=[*data.notes, *notes])
+
+
+def _is_mostly_latin(text: str) -> bool:
+    return text.isascii() or len(_NOT_LATIN.findall(text)) <= _MOST_QUOTED * len(text)
+
+
+def _latin_terms(text: str) -> list[str]:
+    return re.findall(r"\w+", unicodedata.normalize("NFC", text).casefold())
+
+
+def _terms(text: str) -> list[str]:
+    """Words, and for scripts without spaces each character and each pair of neighbours."""
+    terms = []
+    for run in _RUN.finditer(plain_characters(text).casefold()):
+        if run["unspaced"]:
+            characters = _CHARACTER.findall(run[0])
+            terms += [*characters, *map("".join, pairwise(characters))]
+        else:
+            terms.append(run[0])
+    return terms
 
 
 def _distinct(pool: Iterable[Passage]) -> list[Passage]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import pandas as pd
 
+from workbench.data.options import seeded
 from workbench.data.records import Example, Passage
 from workbench.data.splits import assign_splits, linked_groups
 from workbench.display import card_html
@@ -90,14 +91,14 @@ class Dataset(Sequence[Example]):
     def sample(self, size: int, *, seed: int = 0) -> "Dataset":
         """A random subset in the original order; everything if there are no more than `size`."""
         check_counts(size=size)
-        chosen = np.sort(np.random.default_rng(seed).permutation(len(self))[:size])
+        chosen = np.sort(seeded(seed).permutation(len(self))[:size])
         return self._holding(self._examples[index] for index in chosen)
 
     def sample_groups(self, size: int, *, seed: int = 0) -> "Dataset":
         """Random whole groups, until there are `size` examples or just over. They share passages."""
         check_counts(size=size)
         sizes = np.bincount(self.groups)
-        order = np.random.default_rng(seed).permutation(len(sizes))
+        order = seeded(seed).permutation(len(sizes))
         chosen = set(order[: np.searchsorted(np.cumsum(sizes[order]), size) + 1].tolist())
         return self._holding(
             example for example, group in zip(self, self.groups, strict=True) if group in chosen

@@ -12,13 +12,16 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from workbench import workers
-from workbench.files import PathLike, cache_home, write_bytes
+from workbench.files import PathLike, cache_home, caching, is_reachable_cache, write_bytes
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import full_name, loading_from_hub
 from workbench.progress import progress_bar
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _SHARD_TEXTS = 2048
+_NOT_BEHAVIOUR = ("_name_or_path", "architectures", "transformers_version")
+# Its ids show what a tokenizer does to case, accents, digits, spaces and other scripts.
+_TOKENIZER_SAMPLE = "Ada's  CAFÉ in Łódź, 1982_b 北京 ﬁ"
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 
@@ -40,19 +43,28 @@ class TextEncoder:
     @cached_property
     def weights_id(self) -> str:
         """A hash of the weights alone, which outlasts library versions."""
-        return fingerprint(
-            sorted(tensor_fingerprint({"": weight}) for weight in self._model.parameters())
-        )
+        return fingerprint(sorted(self._weight_hashes))
+
+    @cached_property
+    def _weight_hashes(self) -> list[str]:
+        return [tensor_fingerprint({"": weight}) for weight in self._model.parameters()]
 
     @cached_property
     def _folder(self) -> Path:
-        # The repr shows the pooling and normalisation steps, which have no weights.
+        """Named by all that can change a text's vector."""
+        model = self._model
+        config = model.transformers_model.config.to_dict() if model.transformers_model else {}
         pipeline = [
-            repr(self._model),
-            self._model.max_seq_length,
-            sorted(self._model.tokenizer.get_vocab().items()),
+            # The repr shows the pooling and normalisation steps, which have no weights.
+            repr(model),
+            {key: str(value) for key, value in config.items() if key not in _NOT_BEHAVIOUR},
+            model.max_seq_length,
+            model.truncate_dim,
+            model.prompts.get(model.default_prompt_name),
+            sorted(model.tokenizer.get_vocab().items()),
+            model.preprocess([_TOKENIZER_SAMPLE])["input_ids"].tolist(),
         ]
-        return cache_home() / "embeddings" / fingerprint([self.weights_id, pipeline])
+        return cache_home() / "embeddings" / fingerprint([self._weight_hashes, pipeline])
 
     def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "text width"]:
         keys = [fingerprint(text).encode() for text in texts]
@@ -66,7 +78,8 @@ class TextEncoder:
         )
 
     def _read_new_shards(self) -> None:
-        for path in sorted(set(self._folder.glob("*.safetensors")) - self._shards_read):
+        shards = self._folder.glob("*.safetensors") if is_reachable_cache(self._folder) else ()
+        for path in sorted(set(shards) - self._shards_read):
             self._shards_read.add(path)
             try:
                 shard = load_file(path)
@@ -93,7 +106,8 @@ class TextEncoder:
     def _store(self, keys: list[bytes], vectors: np.ndarray) -> None:
         path = self._folder / f"{uuid.uuid4().hex}.safetensors"
         key_bytes = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), -1)
-        write_bytes(path, save({"keys": key_bytes, "vectors": vectors}))
+        with caching():
+            write_bytes(path, save({"keys": key_bytes, "vectors": vectors}))
         self._shards_read.add(path)
 
 

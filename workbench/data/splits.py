@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from workbench.data.options import plain_float, seeded
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice, preview, warn
 
@@ -47,6 +47,7 @@ def assign_splits(
     examples: Sequence[Example], groups: Sequence[int], *, validation: float, test: float, seed: int
 ) -> list[str]:
     """The name of each example's split."""
+    validation, test = plain_float("validation", validation), plain_float("test", test)
     if min(validation, test) < 0 or validation + test >= 1:
         raise WorkbenchError(
             f"validation and test are shares that must leave room for training, not {validation} and {test}."
@@ -66,7 +67,7 @@ def assign_splits(
     names = [example.split if "train" in fixed else "train" for example in examples]
     sizes = Counter(group for group, name in zip(groups, names, strict=True) if name == "train")
     total = sizes.total()
-    waiting = [int(group) for group in np.random.default_rng(seed).permutation(sorted(sizes))]
+    waiting = [int(group) for group in seeded(seed).permutation(sorted(sizes))]
     moved: dict[int, str] = {}
     for part, share in (("test", test), ("validation", validation)):
         if part in names:

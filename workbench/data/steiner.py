@@ -14,11 +14,12 @@ from workbench.data import pcst
 from workbench.data.coverage import answer_coverage
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
+from workbench.data.options import plain_float
 from workbench.data.questions import without_instruction
 from workbench.data.records import Example, Graph
 from workbench.data.splits import lasting_group_names
 from workbench.errors import WorkbenchError, check_counts, preview
-from workbench.files import PathLike, cache_home, write_text
+from workbench.files import PathLike, cache_home, caching, write_text
 from workbench.fingerprint import LENGTH, fingerprint
 from workbench.progress import progress_bar
 
@@ -47,10 +48,12 @@ def retrieve_subgraphs(
         text_encoder: a Sentence Transformers name or folder, or a function from texts to vectors.
     """
     _check_settings(nodes, edges, edge_cost)
+    cost = plain_float("edge_cost", edge_cost)
     data = as_dataset(data)
     if not any(example.graph.nodes for example in data):
         raise WorkbenchError(
-            f"{data.name} has no graphs to retrieve from. Load it with kb=, or add a graph column."
+            f"{data.name} has no graphs to retrieve from. Load it with kb=, or from a table of "
+            "your own with the columns question, answer and graph."
         )
     pcst.checked_solver()
     embed = as_embedder(text_encoder)
@@ -58,7 +61,7 @@ def retrieve_subgraphs(
     with progress_bar(len(data), "Retrieving subgraphs", "graph") as bar:
         for start in range(0, len(data), _SHARD_EXAMPLES):
             shard = data[start : start + _SHARD_EXAMPLES]
-            selections += _solve_cached(_problems(shard, embed, nodes, edges, float(edge_cost)))
+            selections += _solve_cached(_problems(shard, embed, int(nodes), int(edges), cost))
             bar.update(len(shard))
     # Two questions about one graph get different subgraphs, which would no longer link them.
     groups = lasting_group_names(data, data.groups)
@@ -69,7 +72,7 @@ def retrieve_subgraphs(
     encoder = "a function" if callable(text_encoder) else str(text_encoder)
     settings = (
         f"Graphs are now prize-collecting Steiner trees (nodes={nodes}, edges={edges}, "
-        f"edge_cost={edge_cost}; texts embedded by {encoder})."
+        f"edge_cost={edge_cost!s}; texts embedded by {encoder})."
     )
     return Dataset(
         retrieved, name=data.name, notes=[*data.notes, settings, *_changes(data, retrieved)]
@@ -143,7 +146,8 @@ def _solve_cached(problems: Sequence[pcst.Problem]) -> list[pcst.Selection]:
         if checksum == fingerprint(stored):
             return stored
     selections = [pcst.solve(problem) for problem in problems]
-    write_text(path, json.dumps([fingerprint(selections), selections]))
+    with caching():
+        write_text(path, json.dumps([fingerprint(selections), selections]))
     return selections
 
 

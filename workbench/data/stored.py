@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workbench.data.records import Counterfactual, Example, Graph, Passage, QuestionAnswer
@@ -12,7 +13,8 @@ from workbench.data.records import Counterfactual, Example, Graph, Passage, Ques
 
 def examples_to_table(examples: Iterable[Example]) -> pd.DataFrame:
     records = [
-        (example.id, json.dumps(asdict(example), ensure_ascii=False)) for example in examples
+        (example.id, json.dumps(asdict(example), ensure_ascii=False, default=_from_numpy))
+        for example in examples
     ]
     return pd.DataFrame(records, columns=["id", "json"])
 
@@ -24,6 +26,12 @@ def examples_from_table(table: pd.DataFrame) -> list[Example]:
 def passage_from_record(record: dict[str, Any]) -> Passage:
     pairs = tuple(QuestionAnswer(**pair) for pair in record["pairs"])
     return Passage(**{**record, "rewrites": tuple(record["rewrites"]), "pairs": pairs})
+
+
+def _from_numpy(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(f"An example's meta holds JSON values, not a {type(value).__name__}.")
+    return value.tolist()
 
 
 def _example(record: dict[str, Any]) -> Example:

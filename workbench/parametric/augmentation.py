@@ -9,7 +9,7 @@ from workbench import workers
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage, QuestionAnswer
 from workbench.errors import WorkbenchError, check_counts
-from workbench.files import cache_home
+from workbench.files import cache_home, caching, is_reachable_cache
 from workbench.fingerprint import fingerprint
 from workbench.lm.identity import model_provenance
 from workbench.lm.model import LanguageModel
@@ -26,7 +26,8 @@ _PAIRS = (
     "Use this form:\nQuestion: ...\nAnswer: ...\n\nPassage: {text}"
 )
 _PAIR = re.compile(
-    r"question\s*\d*\W*?:[\s*]*(.+?)[\s*]*answer\s*\d*\W*?:[\s*]*([^\n]+)", re.IGNORECASE
+    r"question\s*\d*\W*?[:\uff1a][\s*]*(.+?)[\s*]*answer\s*\d*\W*?[:\uff1a][\s*]*([^\n]+)",
+    re.IGNORECASE,
 )
 
 
@@ -123,7 +124,8 @@ def _write(writer: Writer, prompts: list[str], reply_start: str) -> list[str]:
 def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> list[str]:
     if writer._prompter.style != "chat":
         raise WorkbenchError(
-            f"{writer.name} has no chat template, and cannot follow an instruction to augment."
+            f"{writer.name} has no chat template, and cannot follow an instruction to augment. "
+            "Give a chat model, or a function from a prompt to its reply."
         )
     if not prompts:
         return []
@@ -131,13 +133,15 @@ def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> l
     check_same_inputs(lambda: {"writer": provenance})
     # The stop tokens come from the generation settings, which the provenance leaves out.
     name = fingerprint([provenance, sorted(writer._prompter.stop_ids)])
-    outputs = run_in_shards(
-        writer.run,
-        [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
-        max_new_tokens=160,
-        folder=None if writer._points.in_use else cache_home() / "augmentation" / name,
-        description="Augmenting",
-    )["output"]
+    folder = cache_home() / "augmentation" / name
+    with caching():
+        outputs = run_in_shards(
+            writer.run,
+            [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
+            max_new_tokens=160,
+            folder=folder if is_reachable_cache(folder) and not writer._points.in_use else None,
+            description="Augmenting",
+        )["output"]
     return [f"{reply_start} {output}".strip() for output in outputs]
 
 
@@ -157,7 +161,7 @@ def _ask_function(writer: Callable[[str], str], prompts: list[str]) -> list[str]
 def _parsed(reply: str) -> tuple[QuestionAnswer, ...]:
     return tuple(
         dict.fromkeys(
-            QuestionAnswer(question.strip(), answer.strip(" *.\r"))
+            QuestionAnswer(question.strip(), answer.rstrip(" *.。।\r"))
             for question, answer in _PAIR.findall(reply)
         )
     )
