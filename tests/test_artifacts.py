@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import workbench as wb
 
@@ -51,6 +52,19 @@ def test_stored_weights_give_the_stored_tokens_and_answers(name, pythia):
     np.testing.assert_allclose(found["nll"], stored["nll"], atol=0.03)
     # Another processor's rounding can flip a near tie.
     assert (found["output"].to_numpy() == stored["output"].to_numpy()).sum() >= 22
+
+
+@pytest.mark.slow
+def test_the_with_text_run_keeps_its_score_under_the_dtype_that_a_gpu_is_given(monkeypatch):
+    monkeypatch.setattr("workbench.lm.loading._pick_dtype", lambda _: torch.bfloat16)
+    lm = wb.load_model(MANIFEST["models"][0], device="cpu")
+    model = wb.load_run(ARTIFACTS / "models/with-text", lm=lm)
+    stored = wb.load_audit(ARTIFACTS / "audits/with-text").predictions.query("condition == 'real'")
+    examples = model.splits.test[:48]
+    outputs = model.run(model.rows(examples), max_new_tokens=12)["output"]
+    right = [output == example.answers[0] for output, example in zip(outputs, examples, strict=True)]
+    assert np.mean(right) == pytest.approx(stored["exact_match"][:48].mean(), abs=0.03)
+    assert np.mean(right) > 0.9
 
 
 @pytest.mark.slow

@@ -170,5 +170,5 @@ def test_finished_calls_reopen_a_read_only_folder(lm, train_tiny, demo, tmp_path
     for change in ("unlink", "replace", "write_bytes"):
         monkeypatch.setattr(Path, change, refuse)
     assert work() == first
-    with pytest.raises(wb.WorkbenchError, match="Could not write.*Read-only"):
+    with pytest.raises(wb.WorkbenchError, match=r"Could not write.*Read-only"):
         wb.capture(lm, ["the cat"], SITE, out=tmp_path / "new")
