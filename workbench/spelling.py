@@ -73,8 +73,9 @@ _NUMBERS = [
     (pattern(r"<=(?= ?\d)"), "≤"),
     (pattern(r">=(?= ?\d)"), "≥"),
 ]
+# Not the dash after an option's letter that opens the text, as in "B- Oslo".
 _GRADE_MINUS = pattern(
-    rf"(?<=(?<!{SPACED_CHARACTER}|['-]){_GRADE})-(?!{SPACED_CHARACTER}|[->])",
+    rf"(?<=(?<!{SPACED_CHARACTER}|['-]){_GRADE})-(?!{SPACED_CHARACTER}|[->]|(?<=^\s*.-) [\p{{Lu}}\d])"
 )
 _DIGIT = pattern(r"\d")
 

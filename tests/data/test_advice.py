@@ -60,6 +60,7 @@ def test_triples_may_know_a_topic_by_its_id(write):
         ("{'Q1': 'Ada'}", ("Ada",)),
         ([{"id": "Q1", "name": "Ada"}], ("Ada",)),
         ({"value": "Ada", "aliases": ["A. Vok"]}, ("Ada", "A. Vok")),
+        ('{"Q1":\xa0"Ada"}', ("Ada",)),
         ("{1: 2}", ("{1: 2}",)),
     ],
 )

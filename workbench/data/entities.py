@@ -30,7 +30,7 @@ def entities_in(row: Row, column: str, *, any_keys: bool = False) -> list[Entity
     With `any_keys`, a mapping's keys need not look like ids. One with aliases may have no name.
     """
     value = row.get(column)
-    written = parse_object(value) if isinstance(value, str) else None
+    written = parse_object(row.optional(column)) if isinstance(value, str) else None
     # A text such as {1: 2} may itself be the answer.
     is_mapping = written is not None and (
         any_keys or any(_FREEBASE_OR_WIKIDATA.fullmatch(str(key)) for key in written)
