@@ -23,6 +23,7 @@ from workbench.analysis.outcomes import answer_notes, run_conditions
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import token_gap
 from workbench.analysis.tokens.decoding import MIN_EFFECT, decode_crossed
+from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.fixed_answers import BEST_FIXED, MAJORITY, fixed_outcomes
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import (
@@ -135,28 +136,33 @@ def _carry_out(plan: Plan, folder: Path | None) -> Audit:
     """The answering is shared. The rest is done once, so that all processes get the same numbers."""
     model = plan.subject.model
     geometry = workers.on_main(lambda: staged_geometry(model, plan.subject.examples))
+    # Before the answering, which would be wasted if a user's text encoder fails.
+    decoding = workers.on_main(lambda: decode_crossed(plan.subject, plan.options.min_effect))
     outcomes = run_conditions(
         model.run, plan.rows, max_new_tokens=plan.max_new_tokens, folder=folder
     )
     real = condition_name("real", text=model.text)
     nll = outcomes.loc[outcomes["condition"] == real, "nll"]
     nll_noise = measure_nll_noise(model.run, plan.rows[real], nll)
-    return workers.on_main(lambda: _analysed(plan, geometry, outcomes, nll_noise))
+    return workers.on_main(lambda: _analysed(plan, geometry, decoding, outcomes, nll_noise))
 
 
 def _analysed(
-    plan: Plan, geometry: Geometry, outcomes: pd.DataFrame, nll_noise: float | None
+    plan: Plan,
+    geometry: Geometry,
+    decoding: Decoding,
+    outcomes: pd.DataFrame,
+    nll_noise: float | None,
 ) -> Audit:
     subject, model, examples = plan.subject, plan.subject.model, plan.subject.examples
     unasked = outcomes["condition"] == EMPTY_QUESTION
-    fixed = fixed_outcomes(model.splits.train, examples, plan.metric)
+    fixed = fixed_outcomes(model.splits.train, examples, plan.metric).assign(answer_cut=False)
     predictions = with_graph_scores(pd.concat([outcomes[~unasked], fixed]), examples)
     own_real = condition_name("real", text=model.text)
     averaged = [*GRAPH_SCORES, "evidence_cut", "output_cut"]
     conditions = compare_conditions(predictions, plan.references, plan.metric, averaged)
     present = {name: own_real for name in BASELINES if name in (MAJORITY, BEST_FIXED, *plan.rows)}
     baselines = compare_conditions(predictions, present, plan.metric, averaged)
-    decoding = decode_crossed(subject, plan.options.min_effect)
     swap = condition_name("graph_swap", text=model.text)
     verdict = reach_verdict(
         geometry, decoding, conditions, swap, plan.options.collapse_threshold, nll_noise
