@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workbench.errors import WorkbenchError, first_line
 from workbench.files import PathLike
+from workbench.progress import library_bars_as_text
 
 
 def full_name(source: PathLike) -> str:
@@ -25,7 +26,8 @@ def loading_from_hub(name: str, what: str) -> Iterator[None]:
     if Path(name).is_dir() or cached_revision(name):
         logging.disable_progress_bar()
     try:
-        yield
+        with library_bars_as_text():
+            yield
     except WorkbenchError:
         raise
     except (OSError, ValueError, SafetensorError) as error:
