@@ -119,6 +119,7 @@ class Sweep:
             height=400,
             meta={"source": {"kind": "Sweep", "setup": self.setup}},
             margin={"l": 60, "r": 20, "t": 30, "b": 50},
+            modebar={"remove": ["sendChartToCloud"]},  # That button would upload the figure.
         )
 
     def __repr__(self) -> str:

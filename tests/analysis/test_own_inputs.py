@@ -49,7 +49,7 @@ def test_numpy_numbers_ask_for_the_same_work_as_pythons(lm, train_tiny, demo, tm
         return (
             cache[SITE].tolist(),
             bank._described(),
-            network.history.to_dict(),
+            network.history.mse.tolist(),
             lm.run([row], max_new_tokens=whole(1)).to_dict(),
             patched.table.gain.tolist(),
         )

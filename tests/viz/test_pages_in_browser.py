@@ -12,6 +12,7 @@ import pytest
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
+import probes
 import workbench as wb
 from tests.viz.lab import chromium
 
@@ -67,6 +68,7 @@ def texts(tab, selector):
 
 def test_no_figure_of_a_result_offers_to_upload_itself(draw, audit, model, bank):
     results = [audit, audit.geometry, audit.decoding, model, wb.tracing.neurons(model, top=2)]
+    results.append(probes.sweep({"a": np.eye(40)}, np.arange(40) % 2, permutations=0))
     for result in [*results, wb.adapter_similarity(bank, text_encoder=None)]:
         assert not can_share(draw(result.plot()))
     figure = audit.plot("effects")

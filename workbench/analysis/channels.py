@@ -17,9 +17,9 @@ from workbench.analysis.adapters.cautions import cut_notes, label_notes
 from workbench.analysis.adapters.specificity import unrelated_donors
 from workbench.analysis.comparison import deciding_notes
 from workbench.analysis.nll_noise import noise_cautions
-from workbench.analysis.outcomes import answer_notes, run_conditions, with_scores
+from workbench.analysis.outcomes import answer_notes, run_conditions
 from workbench.analysis.recording import recorded
-from workbench.analysis.scores import passage_scores
+from workbench.analysis.scores import passage_scores, with_scores
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.data.records import Example

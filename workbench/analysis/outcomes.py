@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from workbench.analysis.scores import Score, alike_answer_notes, score_table
+from workbench.analysis.scores import alike_answer_notes
 from workbench.data.dataset import Dataset
 from workbench.lm.resuming import run_in_shards
 from workbench.lm.rows import Row
@@ -27,18 +27,6 @@ def run_conditions(
     table.insert(0, "id", [row.id for row in rows])
     table.insert(0, "condition", [name for name, own in conditions.items() for _ in own])
     return table
-
-
-def with_scores(
-    outcomes: pd.DataFrame, examples: Dataset, scores: Mapping[str, Score]
-) -> pd.DataFrame:
-    """Add each line's question, gold answer, group and scores."""
-    table = outcomes.reset_index(drop=True)
-    owners = [examples[key] for key in table["id"]]
-    table.insert(2, "question", [example.question for example in owners])
-    table.insert(3, "answer", ["|".join(example.answers) for example in owners])
-    table["group"] = table["id"].map(dict(zip(examples.ids, examples.groups, strict=True)))
-    return table.join(score_table(table["output"], (example.answers for example in owners), scores))
 
 
 def answer_notes(predictions: pd.DataFrame, examples: Dataset) -> Iterator[str]:

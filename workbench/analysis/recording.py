@@ -23,7 +23,8 @@ def recorded(analysis: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         given = inspect.signature(analysis).bind(*positional, **named)
         given.apply_defaults()
         setup = {name: described(value) for name, value in given.arguments.items()}
-        return replace(result, setup={"analysis": analysis.__name__, **setup})
+        measured = {key: value for key, value in result.setup.items() if key == "nll_noise"}
+        return replace(result, setup={"analysis": analysis.__name__, **setup, **measured})
 
     return with_setup
 

@@ -12,6 +12,7 @@ from itertools import combinations, islice
 
 import pandas as pd
 
+from workbench.data.dataset import Dataset
 from workbench.errors import preview
 from workbench.spelling import plain_characters, standard_spelling
 from workbench.text import ARTICLES, Words, contains, find, overlap_words, words
@@ -239,3 +240,15 @@ def score_table(
     # Most conditions repeat most outputs.
     scored = {pair: [score(*pair) for score in scores.values()] for pair in set(pairs)}
     return pd.DataFrame([scored[pair] for pair in pairs], columns=list(scores))
+
+
+def with_scores(
+    outcomes: pd.DataFrame, examples: Dataset, scores: Mapping[str, Score]
+) -> pd.DataFrame:
+    """Add each line's question, gold answer, group and scores."""
+    table = outcomes.reset_index(drop=True)
+    owners = [examples[key] for key in table["id"]]
+    table.insert(2, "question", [example.question for example in owners])
+    table.insert(3, "answer", ["|".join(example.answers) for example in owners])
+    table["group"] = table["id"].map(dict(zip(examples.ids, examples.groups, strict=True)))
+    return table.join(score_table(table["output"], (example.answers for example in owners), scores))

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from workbench.analysis.comparison import compare_conditions, deciding_notes
-from workbench.analysis.counts import plain_count
 from workbench.analysis.nll_noise import measure_nll_noise, noise_note
-from workbench.analysis.outcomes import run_conditions, with_scores
-from workbench.analysis.scores import passage_scores
+from workbench.analysis.outcomes import run_conditions
+from workbench.analysis.scores import passage_scores, with_scores
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
 from workbench.errors import WorkbenchError, preview

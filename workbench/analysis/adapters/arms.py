@@ -29,6 +29,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
 from workbench.lm.model import LanguageModel
+from workbench.lm.rounding import rounding_caution
 from workbench.lm.rows import Row
 from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
@@ -94,6 +95,7 @@ def run_arms(
     score = f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla."
     notes = (
         reading_note(score, table, nll_noise),
+        *filter(None, [rounding_caution(answerer.lm)]),
         *cut_notes(table),
         *label_notes(predictions, examples),
         *bank_cautions(examples, bank),

@@ -14,6 +14,7 @@ from workbench.analysis.adapters.similarity import Similarity
 from workbench.analysis.adapters.specificity import Specificity
 from workbench.analysis.adapters.verdict import ParametricVerdict
 from workbench.analysis.comparison import deciding_notes
+from workbench.analysis.outdated import parametric_changes
 from workbench.analysis.recording import share_setup
 from workbench.analysis.table_result import TableResult
 from workbench.display import card_html, format_number
@@ -27,6 +28,7 @@ from workbench.store.contents import (
     write_table,
 )
 from workbench.store.manifest import plain, read_manifest, to_json
+from workbench.store.outdated import warn_of_changes
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -191,10 +193,12 @@ def store_parametric(audit: ParametricAudit, folder: Path) -> None:
 
 def load_parametric(path: PathLike) -> ParametricAudit:
     folder = Path(path).expanduser()
-    read_manifest(folder, "parametric")
+    manifest = read_manifest(folder, "parametric")
     with interpreting(folder):
         audit = _read(folder)
         audit.summary()  # A table or note of the wrong form fails here, and not in later use.
+        changes = parametric_changes(manifest, audit)
+    warn_of_changes(folder, "parametric", changes)
     return audit
 
 

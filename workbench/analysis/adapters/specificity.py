@@ -16,11 +16,11 @@ from workbench.analysis.adapters.answering import (
 )
 from workbench.analysis.adapters.cautions import bank_cautions, label_notes, warn_of_leaks
 from workbench.analysis.comparison import ALPHA, MIN_DROP, deciding_notes, p_text, score_dropped
-from workbench.analysis.counts import plain_count
 from workbench.analysis.nll_noise import nll_floor, noise_cautions, noise_note
 from workbench.analysis.outcomes import answer_notes
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError

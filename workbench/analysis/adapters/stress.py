@@ -19,12 +19,12 @@ from workbench.analysis.adapters.answering import (
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
 from workbench.analysis.adapters.cautions import cut_notes, label_notes, warn_of_leaks
 from workbench.analysis.comparison import deciding_notes
-from workbench.analysis.counts import plain_count
 from workbench.analysis.nll_noise import noise_cautions
 from workbench.analysis.outcomes import answer_notes
 from workbench.analysis.recording import recorded
 from workbench.analysis.scores import alike_answer_notes, first_named
 from workbench.analysis.table_result import TableResult
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example, Passage
 from workbench.errors import WorkbenchError, preview

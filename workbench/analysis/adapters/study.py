@@ -26,8 +26,8 @@ from workbench.analysis.adapters.stress import (
     unrelated_passages,
 )
 from workbench.analysis.audit_folder import finished_audit
-from workbench.analysis.counts import plain_count
 from workbench.analysis.table_result import TableResult
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
@@ -44,7 +44,7 @@ from workbench.parametric.settings import BankSettings, bank_settings
 from workbench.parametric.training import train_bank
 from workbench.progress import note
 from workbench.store.folders import writing
-from workbench.store.manifest import library_versions, plain
+from workbench.store.manifest import library_versions
 
 STRESS_TESTS = ("noise", "conflict", "transfer")
 
@@ -83,10 +83,6 @@ def audit_parametric(
     """
     top_k, seed = plain_count("top_k", top_k), plain_count("seed", seed, minimum=0)
     hypernetwork_steps = plain_count("hypernetwork_steps", hypernetwork_steps, minimum=0)
-    settings = {
-        name: plain(value) if isinstance(value, np.generic) else value
-        for name, value in settings.items()
-    }
     check_choice("merge rule", merge, MERGE_RULES)
     tests = [stress] if isinstance(stress, str) else list(stress)
     for name in tests:

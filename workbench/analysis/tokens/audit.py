@@ -45,6 +45,7 @@ from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled, stored_key
 from workbench.graph.model import GraphModel
 from workbench.lm.identity import model_details
+from workbench.lm.rounding import rounding_caution
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
 from workbench.store.manifest import library_versions
@@ -244,6 +245,8 @@ def _cautions(
             f"The model ({real['score']:.3f}) is not shown to beat the best fixed answer "
             f"({fixed['score']:.3f}, {p_text(fixed['p_value'])}), so its interventions show little."
         )
+    if subject.model._known_lm and (coarse := rounding_caution(subject.model.lm)):
+        yield coarse
     if not history.empty and history["kept"].iloc[0]:
         yield "Training never lowered the validation loss, so this is the untrained token."
     if len(examples) < _ENOUGH_EXAMPLES:

@@ -14,12 +14,12 @@ from probes._tasks import UnscorableError
 from probes._tensors import without_tensors
 from probes.paired import holm
 from workbench.analysis.comparison import ALPHA
-from workbench.analysis.counts import plain_count
 from workbench.analysis.recording import recorded
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.targets import Target, bag_of_nodes, graph_targets, question_targets
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example

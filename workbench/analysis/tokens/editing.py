@@ -20,7 +20,7 @@ from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
-from workbench.analysis.tokens.observing import _own_answer_notes, real_and_swapped
+from workbench.analysis.tokens.observing import own_answer_notes, real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
 from workbench.analysis.tokens.scoring import with_graph_scores
 from workbench.data.records import Example
@@ -73,7 +73,7 @@ def patch(
             "That is no clear damage, so there is no share to recover, and gains are in nats only."
         )
         warn(" ".join(notes))
-    notes += [noise_note("real", noise or 0.0), *_own_answer_notes(model)]
+    notes += [noise_note("real", noise or 0.0), *own_answer_notes(model)]
     records = []
     with progress_bar(lm.n_layers * len(parts), "Patching", "site") as bar:
         for layer in range(lm.n_layers):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.analysis.counts import plain_count
+from workbench.arguments import plain_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.data.splits import links

@@ -10,21 +10,21 @@ from torch import Tensor
 import probes
 from probes.paired import mean_interval
 from workbench.analysis.capture import capture
-from workbench.analysis.counts import plain_count
 from workbench.analysis.recording import recorded
 from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.decoding import crossed_targets
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
+from workbench.arguments import plain_count
 from workbench.data.records import Example
 from workbench.errors import check_choice, warn
-from workbench.graph.base import TokenModel
+from workbench.graph.base import OWN_ANSWER_NOTE, TokenModel
 from workbench.lm.hooks import layer_of, match_sites
 from workbench.lm.labels import word_label
 from workbench.lm.memory import logit_chunk
 from workbench.lm.model import LanguageModel
 from workbench.lm.prompts import Encoded
-from workbench.lm.reading import check_parts, read_all
+from workbench.lm.reading import as_parts, check_parts, read_all
 from workbench.lm.runner import encode_rows
 
 _CONDITIONS = ("real", "graph_swap")
@@ -35,16 +35,12 @@ def real_and_swapped(subject: Subject, text: bool | None) -> list[list[Encoded]]
     return [encode_rows(subject.model.lm, subject.rows(name, text=text)) for name in _CONDITIONS]
 
 
-def _own_answer_notes(model: TokenModel) -> list[str]:
+def own_answer_notes(model: TokenModel) -> list[str]:
     """Warn, and return the same as a note, if the model has an answer function."""
     if not model._answers_itself:
         return []
-    note = (
-        "Your answer function is not used here, as activations cannot be read from it. They are "
-        "those of lm= under the workbench's own prompt, which may differ from yours."
-    )
-    warn(note)
-    return [note]
+    warn(OWN_ANSWER_NOTE)
+    return [OWN_ANSWER_NOTE]
 
 
 @recorded
@@ -66,7 +62,7 @@ def probe_layers(
     check_choice(
         "target (of those that vary among enough groups of these examples)", target, targets
     )
-    parts = [at] if isinstance(at, str) else list(at)
+    parts = as_parts(at)
     cache = capture(
         model,
         subject.examples,
@@ -86,7 +82,7 @@ def probe_layers(
     notes = (
         f"Held-out {sweep.metric} of a ridge probe on crossed tokens. Each p-value is corrected for all the rows.",
         *sweep._notes(),
-        *_own_answer_notes(model),
+        *([OWN_ANSWER_NOTE] if model._answers_itself else []),  # The capture has warned.
     )
     table = table[["position", "layer", "score", "low", "high", "chance", "p_value"]].assign(
         metric=sweep.metric
@@ -132,7 +128,7 @@ def logit_lens(
             )
     notes = (
         "The mean log-probability, in nats, of the gold answer's first token at the last prompt position.",
-        *_own_answer_notes(model),
+        *own_answer_notes(model),
     )
     return TableResult("logit_lens", "Logit lens", notes, pd.DataFrame(records))
 
@@ -190,7 +186,7 @@ def neurons(
     notes = (
         f"The mean absolute change at {at}, beside the mean absolute activation. The median neuron changes by "
         f"{float(means.median()):.2g}. The intervals do not allow for these being the largest of {means.numel():,}.",
-        *_own_answer_notes(model),
+        *own_answer_notes(model),
     )
     return TableResult(
         "neurons", "Neurons that respond to a graph swap", notes, pd.DataFrame(records)

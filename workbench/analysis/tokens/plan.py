@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.analysis.counts import plain_count
 from workbench.analysis.geometry import COLLAPSE_THRESHOLD
 from workbench.analysis.scores import GRAPH_SCORES
 from workbench.analysis.tokens.age import is_age
@@ -18,6 +17,7 @@ from workbench.analysis.tokens.interventions import (
     condition_name,
     find_intervention,
 )
+from workbench.arguments import plain_count
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice
 from workbench.graph.base import TokenModel

@@ -10,6 +10,7 @@ import pandas as pd
 from workbench.analysis.comparison import deciding_notes
 from workbench.analysis.geometry import Geometry
 from workbench.analysis.nll_noise import noise_note
+from workbench.analysis.outdated import token_audit_changes
 from workbench.analysis.recording import share_setup
 from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.verdict import Verdict
@@ -26,6 +27,7 @@ from workbench.store.contents import (
     write_table,
 )
 from workbench.store.manifest import plain, read_manifest, to_json
+from workbench.store.outdated import warn_of_changes
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -149,10 +151,12 @@ def store_audit(audit: Audit, folder: Path) -> None:
 
 def load_token_audit(path: PathLike) -> Audit:
     folder = Path(path).expanduser()
-    read_manifest(folder, "audit")
+    manifest = read_manifest(folder, "audit")
     with interpreting(folder):
         audit = _read(folder)
         audit.summary()  # A table or note of the wrong form fails here, and not in later use.
+        changes = token_audit_changes(manifest, audit)
+    warn_of_changes(folder, "audit", changes)
     return audit
 
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from workbench.analysis.outcomes import with_scores
-from workbench.analysis.scores import GRAPH_SCORES
+from workbench.analysis.scores import GRAPH_SCORES, with_scores
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 
