@@ -17,6 +17,7 @@ from sklearn.metrics import (
 
 import probes
 import workbench as wb
+from tests.viz import page
 from workbench.viz.explore import adapters
 
 COUNT = 120
@@ -24,10 +25,8 @@ HOSTILE = "<b>$a$ 中文"
 
 
 def click(explorer, row, column):
-    revision = explorer._canvas.widget.layout.editrevision
-    content = {"kind": "click", "points": {"0": [[row, column]]}, "revision": revision}
-    explorer._canvas.mouse._handle_custom_msg(content, [])
-    assert explorer._status.html == ""
+    page.send(explorer, "click", points={0: [[row, column]]})
+    assert page.state(explorer)["error"] == ""
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +95,8 @@ def test_vector_targets_keep_one_error_a_row(world, metric):
     assert len(pickle.dumps(sweep)) < 1.5 * vectors.nbytes
     for site, score in sweep.to_frame()[["site", "score"]].to_numpy():
         assert 1 - sweep.errors(site)["error"].mean() == pytest.approx(score)
-    assert (
-        f">{sweep.errors(sweep.best_site)['error'].max():.4g}<" in wb.explore(sweep)._details.html
+    assert f">{sweep.errors(sweep.best_site)['error'].max():.4g}<" in page.details(
+        wb.explore(sweep)
     )
 
 
@@ -121,7 +120,7 @@ def test_the_heatmap_puts_metrics_on_one_scale_and_sites_in_their_columns(world,
 def test_a_click_opens_the_cells_controls_and_errors(world, sweeps):
     explorer = wb.explore(sweeps, target="size")
     click(explorer, 0, 1)
-    details, cell = explorer._details.html, sweeps["class"].to_frame().iloc[1]
+    details, cell = page.details(explorer), sweeps["class"].to_frame().iloc[1]
     assert "class at blocks.1.out" in details
     for column in ("score", "low", "high", "chance", "control_score", "selectivity", "p_value"):
         assert f"{cell[column]:.3f}" in details
@@ -137,14 +136,14 @@ def test_a_click_opens_the_cells_controls_and_errors(world, sweeps):
     }
     assert f"Wrong on {COUNT - counts.trace()} of {COUNT}" in details
     click(explorer, 1, 0)
-    assert explorer._details.html == details
+    assert page.details(explorer) == details
 
 
 def test_errors_show_their_own_questions(world):
     data = [wb.Example(f"e{own}", f"question {own}?", ("a",)) for own in range(COUNT)]
     labels = pd.Series(world[2], index=[own.id for own in data])
     sweep = probes.sweep(world[0]["blocks.1.out"], labels, permutations=0)
-    details = wb.explore(sweep, data=data[::-1])._details.html
+    details = page.details(wb.explore(sweep, data=data[::-1]))
     wrong = sweep.predictions.query("label != prediction").index[:50]
     assert re.findall(r"question (\d+)\?", details) == [key[1:] for key in wrong]
     with pytest.raises(wb.WorkbenchError, match="lacks the ids e0"):
@@ -170,7 +169,7 @@ def test_a_similarity_click_shows_that_pairs_passages(similarity, bank, block, m
     assert explorer.figure.data[0].z[row][column] == cosine
     assert explorer.table.set_index("second").loc[second, "cosine"] == cosine
     assert explorer.table["cosine"].is_monotonic_decreasing
-    shown = re.findall(r'"wb-passage">(.*?)</p>', re.sub("</?mark>", "", explorer._details.html))
+    shown = re.findall(r'"wb-passage">(.*?)</p>', re.sub("</?mark>", "", page.details(explorer)))
     assert list(map(html.unescape, shown)) == [bank.passages[key].text for key in (first, second)]
     assert (f"5 to 8 of {len(order)}" in explorer.figure.layout.yaxis.title.text) == (block == 4)
     assert similarity.matrix[0, 0] == pytest.approx(1)
@@ -199,10 +198,10 @@ def test_a_parametric_audit_switches_between_its_two_views(similarity, chat_lm):
     stored = wb.load_audit(Path(__file__).parents[1] / "formats/v1/parametric")
     explorer = wb.explore(replace(stored, similarity=similarity, pks=pks))
     click(explorer, 1, 2)
-    pair = explorer._details.html
-    explorer._toolbar.widgets["part"].value = "pks"
+    pair = page.details(explorer)
+    page.move(explorer, "part", "pks")
     np.testing.assert_array_equal(explorer.figure.data[0].z, pks.by_token[0])
     with pytest.raises(wb.WorkbenchError, match="Unknown setting 'first'"):
         explorer.update(first=similarity.ids[0])
     explorer.update(part="similarity")
-    assert explorer._details.html == pair
+    assert page.details(explorer) == pair

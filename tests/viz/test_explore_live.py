@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import workbench as wb
+from tests.viz import page
 from workbench.graph.verbalize import graph_text
 
 
@@ -51,7 +52,7 @@ def test_it_agrees_with_the_audit(model, audit, condition, settings):
     key = audit.examples.ids[5]
     explorer = wb.explore(model, example=key)
     for name, value in settings.items():
-        explorer._toolbar.widgets[name].value = value
+        page.move(explorer, name, value)
     audited = audit.predictions.set_index(["condition", "id"]).loc[condition, key]
     gold = explorer.table.iloc[0]
     assert gold["nll"] == pytest.approx(audited["nll"], abs=1e-4)
@@ -61,18 +62,18 @@ def test_it_agrees_with_the_audit(model, audit, condition, settings):
 
 def test_an_answer_that_begins_another_is_flagged(model):
     explorer = wb.explore(model)
-    assert "can include" not in explorer._details.html
+    assert "can include" not in page.details(explorer)
     explorer.update(candidates=["red cat"])
     chances = explorer.table.set_index("candidate")["probability"]
     assert chances["red cat"] < chances["red"]
-    assert "“red” begins “red cat”" in explorer._details.html
+    assert "“red” begins “red cat”" in page.details(explorer)
 
 
 def test_an_example_of_ones_own_needs_no_answer_but_cannot_be_swapped_alone(model, toy):
     explorer = wb.explore(model, data=[replace(toy[0], answers=())])
     assert "gold" not in set(explorer.table["role"])
-    explorer._toolbar.widgets["graph"].value = "graph_swap"
-    assert "nothing to swap" in explorer._status.html
+    page.move(explorer, "graph", "graph_swap")
+    assert "nothing to swap" in page.state(explorer)["error"]
 
 
 def test_mistakes_are_named(model, toy, text_encoder):

@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from sklearn.decomposition import PCA
 from statsmodels.stats.contingency_tables import mcnemar
 
 import workbench as wb
+from tests.viz import page
 from workbench.viz.explore import slices
 from workbench.viz.explore.coloring import split
 from workbench.viz.explore.graph_svg import graph_svg
@@ -37,16 +39,8 @@ def places(explorer, axis="x"):
     return np.concatenate([np.c_[own.x, own.y] for own in point_traces(explorer, axis).values()])
 
 
-def gesture(explorer, kind, points, revision=None):
-    """The message that the browser sends."""
-    revision = revision or explorer._canvas.widget.layout.editrevision
-    points = {str(trace): own for trace, own in points.items()}
-    content = {"kind": kind, "points": points, "revision": revision}
-    explorer._canvas.mouse._handle_custom_msg(content, [])
-
-
 def neighbours(explorer):
-    return [int(own) for own in re.findall(r">example (\d+)<", explorer._details.html)]
+    return [int(own) for own in re.findall(r">example (\d+)<", page.details(explorer))]
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +73,7 @@ def test_healthy_and_centred_clouds_get_no_zoom():
     assert not point_traces(wb.explore(wb.geometry(healthy)), "x2")
     centred = wb.explore(wb.geometry(healthy - healthy.mean(axis=0)))
     assert 0.5 < abs(places(centred)).max() < 3
-    assert "mean length" in centred._details.html
+    assert "mean length" in page.details(centred)
 
 
 @pytest.mark.parametrize("projection", ["pca", "umap"])
@@ -88,8 +82,8 @@ def test_identical_vectors_are_one_point_and_few_points_do_not_crash(projection,
     vectors = np.tile(cloud(distinct, width).astype(np.float32), (7, 1))
     explorer = wb.explore(wb.geometry(vectors), projection=projection, example=0)
     assert len(np.unique(places(explorer), axis=0)) == distinct
-    assert "identical to 6 more" in explorer._details.html
-    assert ("so this is PCA" in explorer._details.html) == (projection == "umap")
+    assert "identical to 6 more" in page.details(explorer)
+    assert ("so this is PCA" in page.details(explorer)) == (projection == "umap")
 
 
 def test_neighbours_of_collapsed_tokens_are_ranked_exactly():
@@ -98,7 +92,7 @@ def test_neighbours_of_collapsed_tokens_are_ranked_exactly():
     exact = cdist(vectors[[17]].astype(float), vectors.astype(float))[0]
     assert neighbours(explorer) == np.argsort(exact)[1:6].tolist()
     nearest = np.sort(exact)[1] / np.linalg.norm(vectors.astype(float).mean(axis=0))
-    assert f">{nearest:.3g}<" in explorer._details.html
+    assert f">{nearest:.3g}<" in page.details(explorer)
 
 
 def test_a_click_opens_the_example_under_it_in_any_trace(scored):
@@ -106,8 +100,8 @@ def test_a_click_opens_the_example_under_it_in_any_trace(scored):
     for kind, (index, trace) in zip("abc", list(point_traces(explorer).items())[1:], strict=True):
         example = [own for own in scored.examples if own.meta["kind"] == kind][1]
         assert example.question in trace.hovertext[1]
-        gesture(explorer, "click", {index: [1]})
-        details = explorer._details.html
+        page.send(explorer, "click", points={index: [1]})
+        details = page.details(explorer)
         assert f"Example {example.id}<" in details
         assert all(f">{node}<" in details for node in example.graph.nodes)
         for line in scored.predictions.query("id == @example.id").dropna(subset="nll").itertuples():
@@ -121,16 +115,16 @@ def test_a_click_opens_the_example_under_it_in_any_trace(scored):
 def test_a_lasso_joins_traces_and_means_the_figure_that_was_seen(scored):
     explorer = wb.explore(scored, color="meta.kind")
     _, first, _, third = point_traces(explorer)
-    seen = explorer._canvas.widget.layout.editrevision
+    seen = page.state(explorer)["revision"]
     explorer.update(color="answer")
-    gesture(explorer, "lasso", {first: [0, 2], third: [0]}, seen)
+    page.send(explorer, "lasso", points={first: [0, 2], third: [0]}, revision=seen)
     ids = {kind: [own.id for own in scored.examples if own.meta["kind"] == kind] for kind in "ac"}
     assert set(explorer.selection) == {ids["a"][0], ids["a"][2], ids["c"][0]}
     assert set(explorer.table["examples"]) == {3}
-    assert "exploratory" in explorer._details.html
+    assert "exploratory" in page.details(explorer)
     outside, *_ = point_traces(explorer).values()
     assert len(outside.x) == len(scored.examples) - 3
-    gesture(explorer, "lasso", {})
+    page.send(explorer, "lasso", points={})
     assert explorer.selection == []
 
 
@@ -197,17 +191,18 @@ def test_the_selection_follows_ids_from_method_to_method():
     assert 1 - explorer.table["cosine"][0] == pytest.approx(
         pdist(smaller[[1, 2, 5]], "cosine").mean(), rel=1e-4
     )
-    assert "1 selected ids are not in this audit" in explorer._details.html
+    assert "1 selected ids are not in this audit" in page.details(explorer)
     assert neighbours(explorer) == []
 
 
-def test_the_widget_ends_up_as_the_figure_after_any_changes(scored):
+def test_the_browser_gets_the_figure_after_any_changes(scored):
     explorer = wb.explore(scored)
     changes = [{"stage": "node_features"}, {"color": "nll"}, {"example": "colour"}]
     for change in [*changes, {"color": "swap_nll"}, {"stage": "soft_token"}, {"color": "answer"}]:
         explorer.update(**change)
-        live = go.Figure(explorer._canvas.widget._widget_data).update_traces(uid=None)
-        assert live.data == explorer.figure.data
+        assert (
+            page.state(explorer)["figure"]["data"] == json.loads(explorer.figure.to_json())["data"]
+        )
 
 
 def test_twenty_thousand_points_are_all_drawn_with_webgl_and_without_text():
@@ -220,15 +215,15 @@ def test_twenty_thousand_points_are_all_drawn_with_webgl_and_without_text():
 
 def test_a_failure_in_a_callback_is_shown_and_the_control_goes_back(audit, monkeypatch):
     explorer = wb.explore(audit)
-    before, stage = explorer.figure, explorer._toolbar.widgets["stage"]
+    before = explorer.figure
     with monkeypatch.context() as patch:
         patch.setattr("probes.geometry.principal_coordinates", lambda _: 1 / 0)
-        stage.value = "encoder_output"
-    assert "ZeroDivisionError" in explorer._status.html
-    assert stage.value == "soft_token"
+        page.move(explorer, "stage", "encoder_output")
+    assert "ZeroDivisionError" in page.state(explorer)["error"]
+    assert page.control(explorer, "stage")["value"] == "soft_token"
     assert explorer.figure == before
-    stage.value = "encoder_output"
-    assert explorer._status.html == ""
+    page.move(explorer, "stage", "encoder_output")
+    assert page.state(explorer)["error"] == ""
     assert explorer.figure != before
 
 
@@ -260,8 +255,8 @@ def test_hostile_text_is_escaped(audit):
         audit, examples=examples, predictions=audit.predictions.assign(output=HOSTILE)
     )
     explorer = wb.explore(hostile, example="中文", color=f"meta.{HOSTILE}")
-    assert html.escape(HOSTILE) in explorer._details.html
-    assert "<script" not in explorer._details.html
+    assert html.escape(HOSTILE) in page.details(explorer)
+    assert "<script" not in page.details(explorer)
     *_, trace = point_traces(explorer).values()
     assert html.unescape(trace.hovertext[0]).startswith(HOSTILE)
     for text in (trace.name, trace.hovertext[0], explorer.figure.layout.legend.title.text):
@@ -344,9 +339,10 @@ def test_the_static_form_and_the_export_show_the_current_view(audit, tmp_path, m
 def test_a_view_zoomed_by_hand_drops_its_stated_scale_and_hidden_series(tmp_path):
     explorer = wb.explore(wb.geometry(cloud()))
     assert explorer.figure.layout.annotations[1].text.endswith("times")
-    widget = explorer._canvas.widget
-    widget.layout.xaxis2.range = [bound / 10 for bound in widget.layout.xaxis2.range]
-    widget.data[0].visible = "legendonly"
+    span = [bound / 10 for bound in explorer.figure.layout.xaxis2.range]
+    page.send(explorer, "adjust", ranges={"xaxis": [-1.1, 1.1], "xaxis2": span}, hidden=[0])
+    explorer.update(example=3)
+    assert page.state(explorer)["figure"]["layout"]["xaxis2"]["range"] == span
     figure = explorer.figure
     assert [own.text for own in figure.layout.annotations] == ["True scale", "Zoomed by hand"]
     assert figure.data[0].visible == "legendonly"

@@ -10,10 +10,11 @@ import plotly.graph_objects as go
 from workbench.analysis.adapters.pks import PKS
 from workbench.analysis.adapters.result import ParametricAudit
 from workbench.analysis.adapters.similarity import Similarity
+from workbench.errors import check_choice
 from workbench.viz.explore import markup
 from workbench.viz.explore.heatmaps import add_outline, label_axis
 from workbench.viz.explore.markup import Markup, card, remark, tag
-from workbench.viz.explore.scene import Scene, Settings, View, choose
+from workbench.viz.explore.scene import Choice, Scene, Settings, View, check_obeyed, choose
 from workbench.viz.explore.token_map import add_panel_title
 from workbench.viz.style import literal, new_figure
 
@@ -24,6 +25,8 @@ _WORD = re.compile(r"(\w+)")
 
 
 class SimilarityScene(Scene):
+    names = ("first", "second")
+
     def __init__(self, similarity: Similarity) -> None:
         self.similarity = similarity
         self.order = np.argsort(pd.factorize(pd.Series(similarity.articles))[0], kind="stable")
@@ -145,6 +148,8 @@ def _label(similarity: Similarity, own: int) -> str:
 
 
 class PKSScene(Scene):
+    names = ("example",)
+
     def __init__(self, pks: PKS) -> None:
         self.pks = pks
         self.unit = "nats" if pks.variant == "jsd" else "ReDEeP's units"
@@ -225,11 +230,25 @@ class PKSScene(Scene):
 
 
 class ParametricScene(Scene):
+    names = ("part", *SimilarityScene.names, *PKSScene.names)
+
     def __init__(self, audit: ParametricAudit) -> None:
         self.audit = audit
         self.parts = {"similarity": SimilarityScene(audit.similarity), "pks": PKSScene(audit.pks)}
 
+    def checked(self, changes: Settings, current: Settings) -> Settings:
+        changes = super().checked(changes, current)
+        part = _part({**current, **changes})
+        check_obeyed(changes, {"part": part})
+        for name in changes:
+            check_choice("setting", name, ("part", *self.parts[part.value].names))
+        return changes
+
     def draw(self, settings: Settings) -> View:
-        part = choose("View", settings.get("part"), {"similarity": "Similarity", "pks": "PKS"})
+        part = _part(settings)
         view = self.parts[part.value].draw(settings)
         return replace(view, source=self.audit, controls={"part": part, **view.controls})
+
+
+def _part(settings: Settings) -> Choice:
+    return choose("View", settings.get("part"), {"similarity": "Similarity", "pks": "PKS"})

@@ -5,13 +5,19 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+from sklearn.metrics import euclidean_distances
 from threadpoolctl import threadpool_limits
 
 from probes import geometry as formulas
 
 # UMAP needs a few neighbours for each point, and fails on fewer.
 FEWEST_FOR_UMAP = 5
-_VALUES_AT_ONCE = 2**20
+# Vectors nearer than this share of their mean length are one point. In float32, the same input in
+# another batch or node order gives a vector up to about 3e-7 away.
+TOLERANCE = 1e-6
+WITHIN_ROUNDING = f"to within {TOLERANCE:g} of the vectors' mean length"
+_VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**20, 256
 
 
 class Cloud:
@@ -24,12 +30,13 @@ class Cloud:
         # Centred vectors have a mean of rounding noise, which is no unit.
         self.centred = mean_length <= 1e-6 * typical
         self.unit = (typical or 1.0) if self.centred else mean_length
+        self.tolerance = TOLERANCE * typical / self.unit
 
     @cached_property
     def pca(self) -> Float[np.ndarray, "example 2"]:
         places = formulas.principal_coordinates(self.vectors) / self.unit
         # Products round differently from row to row, and a zoom would show that.
-        return places[self._firsts][self.copy_of]
+        return places[_firsts(self.copy_of)][self.copy_of]
 
     @cached_property
     def from_mean(self) -> Float[np.ndarray, " example"]:
@@ -43,21 +50,34 @@ class Cloud:
 
     @cached_property
     def copy_of(self) -> Int[np.ndarray, " example"]:
-        """A number for each distinct vector, in order of first appearance."""
+        """A number for each vector, shared by its exact copies, in order of first appearance."""
         numbers: dict[bytes, int] = {}
         # Adding zero turns -0.0 into 0.0.
         keys = ((row + 0).tobytes() for row in self.vectors)
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
+    @cached_property
+    def point_of(self) -> Int[np.ndarray, " example"]:
+        """A number for each vector, shared by those that differ from it only by rounding."""
+        rows = _firsts(self.copy_of)
+        places, leaders = self.pca[rows], np.arange(len(rows))
+        # The map never lengthens a distance, so a vector that is alone there is alone.
+        nearest = KDTree(places).query(places, k=2)[0][:, 1]
+        crowded = np.flatnonzero(nearest <= self.tolerance)
+        crowded = crowded[np.argsort(places[crowded, 0], kind="stable")]
+        residuals = (self.vectors[rows[crowded]] - self.mean) / self.unit
+        leaders[crowded] = crowded[_leaders(residuals, places[crowded, 0], self.tolerance)]
+        return np.unique(leaders, return_inverse=True)[1][self.copy_of]
+
     @property
     def distinct(self) -> int:
-        return len(self._firsts)
+        return int(self.point_of.max()) + 1
 
     @cached_property
     def umap(self) -> Float[np.ndarray, "example 2"]:
         """Of the distinct vectors only, since UMAP would spread copies into a cloud."""
         # UMAP works in float32, where the common part would round a collapsed cloud's shape away.
-        residuals = self.vectors[self._firsts] - self.mean
+        residuals = self.vectors[_firsts(self._umap_point_of)] - self.mean
         residuals /= np.abs(residuals).max()
         padded = np.pad(residuals, ((0, 0), (0, max(0, 2 - residuals.shape[1]))))
         # Numba resets OpenMP's thread count, which would change torch's rounding from then on.
@@ -66,17 +86,21 @@ class Cloud:
             from umap import UMAP
 
             reducer = UMAP(
-                n_neighbors=min(15, self.distinct - 1),
+                n_neighbors=min(15, len(residuals) - 1),
                 init="pca",
                 random_state=0,
                 n_jobs=1,
                 compatibility_layout=True,
             )
-            return np.asarray(reducer.fit_transform(padded), dtype=np.float64)[self.copy_of]
+            return np.asarray(reducer.fit_transform(padded), dtype=np.float64)[self._umap_point_of]
+
+    @property
+    def umap_possible(self) -> bool:
+        return int(self._umap_point_of.max()) + 1 >= FEWEST_FOR_UMAP
 
     @property
     def umap_pending(self) -> bool:
-        return self.distinct >= FEWEST_FOR_UMAP and "umap" not in vars(self)
+        return self.umap_possible and "umap" not in vars(self)
 
     def neighbours(self, row: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The nearest other rows in the full width, and their distances."""
@@ -85,9 +109,11 @@ class Cloud:
         nearest = order[order != row][:count]
         return nearest, distances[nearest]
 
-    @cached_property
-    def _firsts(self) -> Int[np.ndarray, " distinct"]:
-        return np.unique(self.copy_of, return_index=True)[1]
+    @property
+    def _umap_point_of(self) -> Int[np.ndarray, " example"]:
+        """A float64 cloud can have a shape that lies wholly within the tolerance."""
+        finer = self.distinct == 1 and self.vectors.dtype == np.float64
+        return self.copy_of if finer else self.point_of
 
     def _distances(self, origin: Float[np.ndarray, " width"]) -> Float[np.ndarray, " example"]:
         """From differences in float64. Inner products would cancel to noise in a collapsed cloud."""
@@ -95,3 +121,28 @@ class Cloud:
         starts = range(0, len(self.vectors), step)
         parts = [np.linalg.norm(self.vectors[at : at + step] - origin, axis=1) for at in starts]
         return np.concatenate(parts) / self.unit
+
+
+def _firsts(numbers: Int[np.ndarray, " example"]) -> Int[np.ndarray, " distinct"]:
+    return np.unique(numbers, return_index=True)[1]
+
+
+def _leaders(
+    vectors: Float[np.ndarray, "row width"], along: Float[np.ndarray, " row"], tolerance: float
+) -> Int[np.ndarray, " row"]:
+    """For each row, the first leader within the tolerance. A row that has none becomes a leader.
+
+    Rows are sorted by `along`, their place on one axis, so each is compared only with the next few.
+    """
+    leaders = np.full(len(vectors), -1)
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        free = start + np.flatnonzero(leaders[start : start + _ROWS_AT_ONCE] < 0)
+        if not len(free):
+            continue
+        window = slice(start, np.searchsorted(along, along[free[-1]] + tolerance, side="right"))
+        near = euclidean_distances(vectors[free], vectors[window]) <= tolerance
+        for row, reached in zip(free, near, strict=True):
+            if leaders[row] < 0:
+                leaders[row] = row
+                leaders[window][reached & (leaders[window] < 0)] = row
+    return leaders

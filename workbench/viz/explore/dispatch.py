@@ -26,8 +26,14 @@ def explore(result: Any, *, data: Iterable[Example] | None = None, **settings: A
       Settings: target, site.
     - An adapter similarity (first, second), a PKS (example), or a parametric audit (part, and those).
 
-    The explorer has `figure`, `table` and `update(**settings)`, and for tokens `select(ids)` and
-    `selection`.
+    `color` is a field's name, or one value for each token: in order, or as a Series or dict by id.
+
+    Returns an explorer with `figure`, `table` and `update(**settings)`, and for tokens `select(ids)`
+    and `selection`.
+
+    Example:
+        explorer = wb.explore(audit, color=[len(example.question) for example in audit.examples])
+        explorer.update(stage="encoder_output")
     """
     return Explorer(_scene(result, data), settings)
 

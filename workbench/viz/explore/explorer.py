@@ -1,24 +1,22 @@
-"""The one explorer: it keeps a scene's settings, and its widgets in step with them."""
+"""The one explorer: it keeps a scene's settings, and publishes each view to the browser."""
 
 import traceback
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import ipywidgets as widgets
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from IPython.display import display
 
-from workbench.errors import WorkbenchError, first_line, unknown_name
+from workbench.errors import WorkbenchError, first_line
 from workbench.progress import note
-from workbench.viz.explore.canvas import Canvas
-from workbench.viz.explore.controls import Toolbar
-from workbench.viz.explore.markup import Markup, join, tag
-from workbench.viz.explore.panel import Panel
-from workbench.viz.explore.scene import SELECTION, Choice, Scene, Settings, View
-from workbench.viz.explore.static import static_html
+from workbench.viz.explore import controls
+from workbench.viz.explore.adjustments import Adjustments
+from workbench.viz.explore.bridge import Bridge, Gesture
+from workbench.viz.explore.markup import Markup, tag
+from workbench.viz.explore.scene import SELECTION, Scene, Settings, View, check_obeyed
+from workbench.viz.explore.static import hiding_style, static_html
 from workbench.viz.style import with_source
 
 _REMEMBERED = 8
@@ -33,15 +31,10 @@ class Explorer:
         # While the kernel works, the user may click on a figure that is about to be replaced.
         self._recent: dict[int, View] = {}
         self._revision = 0
+        self._adjustments = Adjustments()
         self._static_class = f"wb-static-{uuid.uuid4().hex}"
-        self._heading, self._details = Panel(), Panel()
-        self._status = Panel().add_class("wb-status")
-        self._details.on_msg(lambda _, changes, buffers: self._respond(lambda: changes))
-        self._toolbar = Toolbar(lambda changes: self._respond(lambda: changes))
-        self._canvas = Canvas(lambda gesture: self._respond(lambda: self._meaning(gesture)))
-        body = widgets.Box([self._canvas.box, self._details]).add_class("wb-body")
-        parts = [self._heading, self._toolbar.box, self._status, body]
-        self._box = widgets.VBox(parts).add_class("wb-explorer")
+        # An explorer that is never displayed sends nothing to the browser.
+        self._bridge: Bridge | None = None
         self.update(**settings)
 
     @property
@@ -51,7 +44,7 @@ class Explorer:
         settings = {name: control.value for name, control in view.controls.items()}
         if self.selection:
             settings[SELECTION] = self.selection
-        return with_source(self._canvas.with_zoom(view.figure), view.source, explorer=settings)
+        return with_source(self._adjustments.applied(view.figure), view.source, explorer=settings)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -67,84 +60,100 @@ class Explorer:
         """Do what a lasso around these tokens does, and return `table`. None selects all again."""
         if self._view.on_lasso is None:
             raise WorkbenchError("Only a token explorer has a selection. Use update() here.")
-        chosen = None if ids is None else [ids] if np.isscalar(ids) else ids
-        self.update(**{SELECTION: chosen})
+        self.update(**{SELECTION: ids})
         return self.table
 
     def update(self, **settings: Any) -> None:
         """Set controls from code, by the names that `wb.explore` takes."""
         self._change(settings, note)
+        self._publish()
+
+    @property
+    def _view(self) -> View:
+        return self._recent[self._revision]
 
     def _change(self, changes: Settings, announce: Callable[[str], None]) -> None:
         """Nothing changes unless the whole view could be worked out."""
+        changes = self._scene.checked(changes, self._settings)
         settings = {**self._settings, **changes}
-        if (ids := settings.get(SELECTION)) is not None:
-            settings[SELECTION] = tuple(dict.fromkeys(map(str, ids)))
         if message := self._scene.long_wait(settings):
             announce(message)
         view = self._scene.draw(settings)
-        _check_obeyed(changes, view)
-        self._show(view)
+        check_obeyed(changes, view.controls)
+        if self._recent:
+            self._adjustments = self._adjustments.carried_over(self._view.figure, view.figure)
         self._settings = settings | {name: own.value for name, own in view.controls.items()}
-        self._view = view
-        self._status.html = ""
-
-    def _show(self, view: View) -> None:
+        self._recent[self._revision + 1] = view
         self._revision += 1
-        self._recent[self._revision] = view
         self._recent.pop(self._revision - _REMEMBERED, None)
-        self._canvas.show(view.figure, self._revision)
-        self._toolbar.show(view.controls)
-        # While the widget is alive it hides its static form.
-        own = f".{self._static_class}"
-        hiding = Markup(f"{own}, .jp-OutputArea-child:has({own}) {{display: none !important}}")
-        self._heading.html = join([Markup(view.heading), tag("style", hiding)])
-        self._details.html = view.details
 
-    def _respond(self, changes: Callable[[], Settings]) -> None:
+    def _publish(self, *, error: str = "", busy: str = "") -> None:
+        """One message holds the whole view, so its parts cannot be from different moments."""
+        if self._bridge is None:
+            return
+        view = self._view
+        state = {
+            "revision": self._revision,
+            "heading": view.heading + hiding_style(self._static_class),
+            "controls": controls.for_browser(view.controls),
+            "figure": self._adjustments.for_browser(view.figure),
+            "details": view.details,
+            "error": error,
+            "busy": busy,
+        }
+        self._bridge.publish(state, finished=not busy)
+
+    def _respond(self, gestures: list[Gesture]) -> None:
         """Jupyter would send a callback's exception to a log that nobody has open."""
-        try:
-            self._say_busy("Working…")
-            self._change(changes(), self._say_busy)
-        except (Exception, KeyboardInterrupt) as error:
-            self._status.html = _error_html(error)
-            self._show(self._view)
+        failure = ""
+        for gesture in gestures:
+            try:
+                self._obey(gesture)
+            except (Exception, KeyboardInterrupt) as error:
+                failure = _error_html(error)
+        self._publish(error=failure)
 
-    def _say_busy(self, message: str) -> None:
-        self._status.html = tag("div", message, class_="wb-busy")
+    def _obey(self, gesture: Gesture) -> None:
+        if gesture["kind"] == "adjust":
+            made = Adjustments(gesture["ranges"], gesture["hidden"])
+            self._adjustments = made.carried_over(self._seen(gesture).figure, self._view.figure)
+        else:
+            self._change(self._meaning(gesture), lambda message: self._publish(busy=message))
 
-    def _meaning(self, gesture: Mapping[str, Any]) -> Settings:
-        """Points are numbered within their trace, in the figure that the user saw."""
-        if (view := self._recent.get(gesture["revision"])) is None:
-            raise WorkbenchError("The figure was redrawn under the mouse. Try again.")
-        points = {int(trace): own for trace, own in gesture["points"].items()}
+    def _meaning(self, gesture: Gesture) -> Settings:
+        if gesture["kind"] == "link":
+            return dict(gesture["settings"])
+        if gesture["kind"] == "control":
+            return {gesture["name"]: gesture["value"]}
+        # Points are numbered within their trace.
+        view = self._seen(gesture)
+        points = {int(trace): places for trace, places in gesture["points"].items()}
         if gesture["kind"] == "lasso":
             return view.on_lasso(points) if view.on_lasso else {}
         ((trace, (point,)),) = points.items()
         return view.on_click(trace, point) if view.on_click else {}
 
+    def _seen(self, gesture: Gesture) -> View:
+        if gesture["revision"] not in self._recent:
+            raise WorkbenchError("The figure was redrawn under the mouse. Try again.")
+        return self._recent[gesture["revision"]]
+
+    def _connect(self) -> Bridge:
+        if self._bridge is None or self._bridge.box.comm is None:
+            self._bridge = Bridge(self._respond)
+            self._publish()
+        return self._bridge
+
     def _ipython_display_(self) -> None:
         # Two outputs, since JupyterLab shows an error for a widget whose kernel is gone, and does
-        # not turn to the other forms in its bundle.
-        display(self._box._repr_mimebundle_() | {"text/plain": repr(self)}, raw=True)
+        # not turn to the other forms in its bundle. The second output hides that error.
+        display(self._connect().box._repr_mimebundle_() | {"text/plain": repr(self)}, raw=True)
         static = static_html(self._view, self.figure, self._static_class)
         display({"text/html": static, "text/plain": self.table.to_string()}, raw=True)
 
     def __repr__(self) -> str:
         shown = (f"{name}={own.value!r}" for name, own in self._view.controls.items())
         return f"Explorer({', '.join(shown)})"
-
-
-def _check_obeyed(changes: Settings, view: View) -> None:
-    """A scene falls back on its defaults, which must not hide a misspelling."""
-    for name, value in changes.items():
-        if name == SELECTION and view.on_lasso:
-            continue
-        if name not in view.controls:
-            raise unknown_name("setting", name, view.controls)
-        control = view.controls[name]
-        if isinstance(control, Choice) and control.value != value:
-            raise unknown_name(name, value, map(str, control.options))
 
 
 def _error_html(error: BaseException) -> Markup:

@@ -19,7 +19,16 @@ from workbench.text import words
 from workbench.viz.explore import markup
 from workbench.viz.explore.graph_svg import graph_svg
 from workbench.viz.explore.markup import Markup, card, remark
-from workbench.viz.explore.scene import Choice, Entry, Scene, Settings, Switch, View, choose
+from workbench.viz.explore.scene import (
+    Choice,
+    Entry,
+    Scene,
+    Settings,
+    Switch,
+    View,
+    check_obeyed,
+    choose,
+)
 from workbench.viz.explore.token_details import question_lines
 from workbench.viz.style import BLUE, forest
 
@@ -46,6 +55,8 @@ class Trial:
 
 
 class LiveScene(Scene):
+    names = ("example", "graph", "candidates", "residual", "text")
+
     def __init__(self, model: TokenModel, examples: Dataset) -> None:
         if not examples:
             raise WorkbenchError("There are no examples to intervene on. Pass some as data=.")
@@ -59,10 +70,25 @@ class LiveScene(Scene):
         self.outcome = lru_cache(maxsize=512)(self._outcome)
         self.rivals = lru_cache(maxsize=64)(self._rivals)
 
+    def checked(self, changes: Settings, current: Settings) -> Settings:
+        changes = super().checked(changes, current)
+        check_obeyed(changes, self._choices(changes))
+        return changes
+
+    def read(self, name: str, value: Any) -> Any:
+        if name == "candidates":
+            return "; ".join(_typed_candidates(value))
+        return super().read(name, value)
+
+    def _choices(self, settings: Settings) -> dict[str, Choice]:
+        return {
+            "example": choose("Example", settings.get("example"), self.options, wide=True),
+            "graph": choose("Graph behind the token", settings.get("graph"), _GRAPHS),
+        }
+
     def draw(self, settings: Settings) -> View:
         model, examples = self.subject.model, self.subject.examples
-        example = choose("Example", settings.get("example"), self.options, wide=True)
-        graph = choose("Graph behind the token", settings.get("graph"), _GRAPHS)
+        example, graph = self._choices(settings).values()
         text, factor = settings.get("text", model.text), settings.get("residual", 1)
         if text not in (True, False):
             raise WorkbenchError(f"text must be True or False, not {text!r}.")
@@ -189,9 +215,8 @@ class LiveScene(Scene):
 
 def _typed_candidates(typed: Any) -> list[str]:
     parts = typed.split(";") if isinstance(typed, str) else typed
-    if not isinstance(parts, list | tuple) or any(
-        not isinstance(own, str) or ";" in own for own in parts
-    ):
+    parts = list(parts) if np.iterable(parts) else [parts]
+    if any(not isinstance(own, str) or ";" in own for own in parts):
         raise WorkbenchError("candidates must be a list of strings without semicolons.")
     return [own.strip() for own in parts if own.strip()]
 

@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+
+from workbench.errors import WorkbenchError, check_choice, unknown_name
 
 Settings = Mapping[str, Any]
 # The one setting without a control: the ids in the slice, or None for all.
@@ -58,6 +61,18 @@ class View:
 
 
 class Scene(ABC):
+    # The settings that a user may give.
+    names: tuple[str, ...]
+
+    def checked(self, changes: Settings, current: Settings) -> Settings:
+        """The changes as `draw` takes them. What can be refused before any work is refused here."""
+        for name in changes:
+            check_choice("setting", name, self.names)
+        return {name: self.read(name, value) for name, value in changes.items()}
+
+    def read(self, name: str, value: Any) -> Any:
+        return single_value(name, value)
+
     @abstractmethod
     def draw(self, settings: Settings) -> View:
         """A setting that is missing, or that another has made impossible, takes its default."""
@@ -71,10 +86,30 @@ def choose(
     label: str, wanted: Any, options: Mapping[Any, str], default: Any = None, *, wide: bool = False
 ) -> Choice:
     """The wanted option if there is one, else the default, else the first."""
-    known = list(options)
-    value = next(own for own in (wanted, default, known[0]) if own in known)
+    # By their text, so that 3 finds the id "3", and the browser's "3" finds the site 3.
+    known = {str(option): option for option in options}
+    texts = (str(value) for value in (wanted, default) if value is not None)
+    value = next((known[text] for text in texts if text in known), next(iter(options)))
     return Choice(label, value, options, wide=wide)
 
 
 def as_options(values: Any) -> dict[Any, str]:
     return {value: str(value) for value in values}
+
+
+def single_value(name: str, value: Any) -> Any:
+    """The Python value of a NumPy or torch scalar. Several values are refused."""
+    if getattr(value, "ndim", None) == 0:
+        return value.item()
+    if isinstance(value, str | bytes) or not np.iterable(value):
+        return value
+    raise WorkbenchError(f"{name} must be a single value, not {type(value).__name__}.")
+
+
+def check_obeyed(changes: Settings, controls: Mapping[str, Control]) -> None:
+    """A scene falls back on its defaults, which must not hide a misspelling."""
+    for name, control in controls.items():
+        if name in changes and isinstance(control, Choice):
+            wanted = changes[name]
+            if control.value != wanted and str(control.value) != str(wanted):
+                raise unknown_name(name, wanted, map(str, control.options))

@@ -7,8 +7,8 @@ from base64 import b64encode
 import plotly.graph_objects as go
 
 from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.viz.explore.bridge import STYLE
 from workbench.viz.explore.markup import Markup, caution, remark, tag
-from workbench.viz.explore.panel import STYLE
 from workbench.viz.explore.scene import Choice, View
 
 _INCHES, _DPI = 7.0, 150
@@ -27,8 +27,14 @@ def static_html(view: View, figure: go.Figure, own_class: str) -> Markup:
         remark(f"A static view. Run the cell to explore. {settings}"),
         tag("div", _picture(figure), class_="wb-canvas", style="margin:8px 0"),
         Markup(view.details),
-        class_=f"wb-explorer {own_class} tex2jax_ignore mathjax_ignore",
+        class_=f"wb-explorer wb-static {own_class} tex2jax_ignore mathjax_ignore",
     )
+
+
+def hiding_style(own_class: str) -> Markup:
+    """A live explorer carries this, so the static form is hidden once the live one is drawn."""
+    rule = f".{own_class}, .jp-OutputArea-child:has(.{own_class}) {{display: none !important}}"
+    return tag("style", Markup(rule))
 
 
 def _picture(figure: go.Figure) -> Markup:

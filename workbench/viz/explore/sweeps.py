@@ -21,6 +21,8 @@ from workbench.viz.style import literal, new_figure
 
 
 class SweepScene(Scene):
+    names = ("target", "site")
+
     def __init__(self, sweeps: Mapping[str, Sweep], data: Dataset | None) -> None:
         self.sweeps = {name or "labels": sweep for name, sweep in sweeps.items()}
         self.questions = None if data is None else _questions(self.sweeps, data)

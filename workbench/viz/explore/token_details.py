@@ -5,7 +5,7 @@ import numpy as np
 from workbench.analysis.tokens.result import Audit
 from workbench.data.records import Example
 from workbench.viz.explore import markup
-from workbench.viz.explore.cloud import Cloud
+from workbench.viz.explore.cloud import WITHIN_ROUNDING, Cloud
 from workbench.viz.explore.graph_svg import graph_svg
 from workbench.viz.explore.markup import Markup, card, join, remark, tag
 from workbench.viz.explore.token_set import TokenSet
@@ -44,8 +44,11 @@ def _neighbours_card(
         for other, distance in zip(nearest, distances, strict=True)
     ]
     notes = "Euclidean, over all dimensions, in the map's unit."
-    if copies := int((cloud.copy_of == cloud.copy_of[row]).sum()) - 1:
-        notes += f" This vector is identical to {copies:,} more, so their order means nothing."
+    if copies := int((cloud.point_of == cloud.point_of[row]).sum()) - 1:
+        notes += (
+            f" This vector is identical to {copies:,} more ({WITHIN_ROUNDING}), so their order "
+            "means nothing."
+        )
     return card("Nearest neighbours", markup.table(["example", "distance"], lines), remark(notes))
 
 

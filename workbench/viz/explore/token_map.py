@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from workbench.viz.explore.cloud import FEWEST_FOR_UMAP, Cloud
+from workbench.viz.explore.cloud import Cloud
 from workbench.viz.explore.coloring import Series
 from workbench.viz.style import guide, literal, new_figure
 
@@ -39,7 +39,7 @@ def token_figure(cloud: Cloud, marks: Marks, *, umap: bool) -> tuple[go.Figure, 
     reach = 1.1 * max(spread, 1)
     _frame(figure, "", "True scale", np.zeros(2), reach, [0, 1])
 
-    if umap and cloud.distinct >= FEWEST_FOR_UMAP:
+    if umap and cloud.umap_possible:
         places, axes = cloud.umap, ("UMAP 1 (no unit)", "UMAP 2 (no unit)")
         title = f"UMAP (true spread: {cloud.from_mean.mean():.2g})"
     elif 0 < spread < _ZOOM_BELOW:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ from workbench.analysis.geometry import Geometry
 from workbench.analysis.tokens.result import Audit
 from workbench.errors import WorkbenchError, preview
 from workbench.viz.explore import markup
-from workbench.viz.explore.cloud import FEWEST_FOR_UMAP, Cloud
+from workbench.viz.explore.cloud import FEWEST_FOR_UMAP, WITHIN_ROUNDING, Cloud
 from workbench.viz.explore.coloring import split
+from workbench.viz.explore.given_colors import values_by_id
 from workbench.viz.explore.scene import (
     SELECTION,
     Choice,
@@ -20,7 +22,9 @@ from workbench.viz.explore.scene import (
     Settings,
     View,
     as_options,
+    check_obeyed,
     choose,
+    single_value,
 )
 from workbench.viz.explore.slices import slice_card, slice_table
 from workbench.viz.explore.token_details import token_cards
@@ -29,14 +33,35 @@ from workbench.viz.explore.token_set import TOKEN, TokenSet
 from workbench.viz.style import literal
 
 _NEIGHBOURS = 5
+# The colour option for values that the user gave, and the setting that keeps them.
+_GIVEN, _GIVEN_VALUES = "given", "given_values"
 
 
 class TokenScene(Scene):
+    names = ("method", "stage", "projection", "color", "example", SELECTION)
+
     def __init__(self, results: Mapping[str, Audit | Geometry]) -> None:
         self.sets = {name: TokenSet(result) for name, result in results.items()}
         self.known_ids = {key for tokens in self.sets.values() for key in tokens.ids}
         # A click or a new colour leaves the slice as it was.
         self.measured = lru_cache(maxsize=16)(_measured)
+
+    def checked(self, changes: Settings, current: Settings) -> Settings:
+        changes = dict(super().checked(changes, current))
+        if _several(changes.get("color")):
+            method = self._method({**current, **changes})
+            check_obeyed(changes, {"method": method})
+            given = values_by_id(changes["color"], self.sets[method.value].ids)
+            changes |= {"color": _GIVEN, _GIVEN_VALUES: given}
+        check_obeyed(changes, self._choices({**current, **changes}))
+        self._check(changes.get(SELECTION))
+        return changes
+
+    def read(self, name: str, value: Any) -> Any:
+        if name == SELECTION and value is not None:
+            ids = value if _several(value) else [value]
+            return tuple(dict.fromkeys(str(single_value("Each id", key)) for key in ids))
+        return value if name == "color" and _several(value) else super().read(name, value)
 
     def long_wait(self, settings: Settings) -> str:
         choices = self._choices(settings)
@@ -50,15 +75,18 @@ class TokenScene(Scene):
         method, stage, projection, color = (own.value for own in choices.values())
         tokens, selection = self.sets[method], settings.get(SELECTION)
         cloud = tokens.cloud(stage)
-        self._check(selection)
         table = self.measured(tokens, stage, selection)
         row = self._opened(tokens, settings.get("example"))
         nearest, distances = ((), ()) if row is None else cloud.neighbours(row, _NEIGHBOURS)
-        values = tokens.values(color, stage)
+        label = choices["color"].options[color]
+        if color == _GIVEN:
+            values = settings[_GIVEN_VALUES].reindex(tokens.ids).reset_index(drop=True)
+        else:
+            values = tokens.values(color, stage)
         marks = Marks(
-            series=split(values, tokens.colors[color], signed=color in ("swap_score", "swap_nll")),
-            legend=tokens.colors[color],
-            hover=_hover(tokens, values, tokens.colors[color]),
+            series=split(values, label, signed=color in ("swap_score", "swap_nll")),
+            legend=label,
+            hover=_hover(tokens, values, label),
             inside=tokens.ids.isin(tokens.ids if selection is None else selection),
             opened=[] if row is None else [row],
             neighbours=list(nearest),
@@ -85,15 +113,21 @@ class TokenScene(Scene):
             on_lasso=lassoed,
         )
 
+    def _method(self, settings: Settings) -> Choice:
+        return choose("Method", settings.get("method"), as_options(self.sets))
+
     def _choices(self, settings: Settings) -> dict[str, Choice]:
-        method = choose("Method", settings.get("method"), as_options(self.sets))
+        method = self._method(settings)
         tokens = self.sets[method.value]
+        colors = tokens.colors
+        if (given := settings.get(_GIVEN_VALUES)) is not None:
+            colors = colors | {_GIVEN: "given values" if given.name is None else str(given.name)}
         stages = {name: name.replace("_", " ") for name in tokens.stages}
         return {
             "method": method,
             "stage": choose("Stage", settings.get("stage"), stages, TOKEN),
             "projection": choose("Map", settings.get("projection"), {"pca": "PCA", "umap": "UMAP"}),
-            "color": choose("Colour", settings.get("color"), tokens.colors, tokens.default_color),
+            "color": choose("Colour", settings.get("color"), colors, tokens.default_color),
         }
 
     def _check(self, selection: tuple[str, ...] | None) -> None:
@@ -108,6 +142,10 @@ class TokenScene(Scene):
         text = "" if wanted is None else str(wanted)
         only_elsewhere = text in self.known_ids and text not in tokens.ids
         return None if not text or only_elsewhere else tokens.find(text)
+
+
+def _several(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str | bytes)
 
 
 def _measured(tokens: TokenSet, stage: str, selection: tuple[str, ...] | None) -> pd.DataFrame:
@@ -142,16 +180,20 @@ def _map_notes(cloud: Cloud, *, umap: bool, opened: bool) -> markup.Markup:
     count = len(cloud.vectors)
     unit = "the vectors' mean length" if cloud.centred else "the mean vector's length"
     notes = [f"The circle's radius is {unit}."]
-    if cloud.distinct == 1:
+    if not cloud.copy_of.any():
         notes.append(f"All {count:,} vectors are identical.")
     else:
         notes.append(
             f"True spread: vectors lie on average {cloud.from_mean.mean():.2g} of it from their mean. "
             f"The two components hold {cloud.variance_shown:.0%} of the variance."
         )
-        if cloud.distinct < count:
-            notes.append(f"The {count:,} examples share {cloud.distinct:,} distinct points.")
-    if umap and cloud.distinct < FEWEST_FOR_UMAP:
+        if cloud.distinct == 1:
+            notes.append(f"All {count:,} vectors are equal ({WITHIN_ROUNDING}).")
+        elif cloud.distinct < count:
+            notes.append(
+                f"The {count:,} examples share {cloud.distinct:,} distinct points ({WITHIN_ROUNDING})."
+            )
+    if umap and not cloud.umap_possible:
         notes.append(f"UMAP needs {FEWEST_FOR_UMAP} distinct vectors, so this is PCA.")
     elif umap:
         notes.append("UMAP fills its panel however small that spread is.")

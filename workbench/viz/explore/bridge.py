@@ -1,0 +1,73 @@
+"""Carry an explorer's state to the browser, and the user's gestures back.
+
+`explorer.js` draws everything from the latest state alone, so a slow start, a reload and a second
+view all show the same thing. The carriers are hidden stock widgets, which wait for as long as the
+page needs. A widget with a script of its own would need anywidget, which stops passing messages if
+the script has not started within 2 s. On a busy page that happens to a script of any size.
+"""
+
+import gzip
+import json
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+from plotly.io.json import to_json_plotly
+from plotly.offline import get_plotlyjs
+
+STYLE = Path(__file__).with_name("explorer.css").read_text(encoding="utf-8")
+_SCRIPT = Path(__file__).with_name("explorer.js").read_text(encoding="utf-8")
+# A page can define an element only once, and its kernels may run different releases.
+_ELEMENT = f"wb-stage-{sha256(_SCRIPT.encode()).hexdigest()[:8]}"
+
+Gesture = Mapping[str, Any]
+
+
+class Bridge:
+    """`box` is the widget to display. `on_gestures` gets each gesture once, and must `publish`."""
+
+    def __init__(self, on_gestures: Callable[[list[Gesture]], None]) -> None:
+        self._on_gestures = on_gestures
+        self._received: set[str] = set()
+        self.state = widgets.HTML()
+        # A busy kernel gets only a widget's last value, so the value lists all unanswered gestures.
+        self.outbox = widgets.Text("[]")
+        self.outbox.observe(self._read_outbox, "value")
+        script = {"application/javascript": f"{_SCRIPT}\ndefineStage({json.dumps(_ELEMENT)});"}
+        starter = widgets.Output(
+            outputs=[{"output_type": "display_data", "data": script, "metadata": {}}]
+        )
+        carriers = widgets.Box([self.state, self.outbox, _plotly_carrier(), starter])
+        carriers.layout.display = "none"
+        stage = widgets.HTML(f'<style>{STYLE}</style><{_ELEMENT} class="wb-stage"></{_ELEMENT}>')
+        self.box = widgets.VBox([stage, carriers]).add_class("wb-explorer")
+
+    def publish(self, state: Mapping[str, Any], *, finished: bool = True) -> None:
+        """The browser shows that it is waiting until a `finished` state answers its gestures."""
+        answered = [gesture["id"] for gesture in json.loads(self.outbox.value)] if finished else []
+        # Plotly's encoder escapes "<", so no text in the state can end the element.
+        text = to_json_plotly({**state, "answered": answered})
+        self.state.value = f'<script type="application/json" class="wb-state">{text}</script>'
+
+    def _read_outbox(self, change: Mapping[str, Any]) -> None:
+        gestures = [own for own in json.loads(change["new"]) if own["id"] not in self._received]
+        self._received.update(gesture["id"] for gesture in gestures)
+        self._on_gestures(gestures)
+
+
+def _plotly_carrier() -> widgets.HTML:
+    """One for all explorers, so that the kernel sends Plotly once."""
+    if _new_plotly_carrier().comm is None:
+        # The user has closed all widgets.
+        _new_plotly_carrier.cache_clear()
+    return _new_plotly_carrier()
+
+
+@cache
+def _new_plotly_carrier() -> widgets.HTML:
+    packed = b64encode(gzip.compress(get_plotlyjs().encode(), compresslevel=4)).decode()
+    return widgets.HTML(f'<script type="application/gzip" class="wb-plotly">{packed}</script>')
