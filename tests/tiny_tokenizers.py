@@ -146,6 +146,7 @@ TEMPLATES |= {
     "open reasoning, empty in replies": _chatml(
         reply="<think>\\n\\n</think>\\n\\n", opening="<think>\\n"
     ),
+    "no reasoning, empty in replies": _chatml(reply="<think>\\n\\n</think>\\n\\n"),
     "closed reasoning": _chatml(opening="<think>\\n\\n</think>\\n\\n"),
     "open reasoning token": _chatml(opening="<|begin_of_thought|>"),
 }

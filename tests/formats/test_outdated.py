@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -121,3 +122,23 @@ def test_an_unfinished_run_is_not_resumed_under_another_prompt(train_tiny, tmp_p
     as_first_format(tmp_path, complete=False)
     with pytest.raises(wb.WorkbenchError, match="mix two kinds of prompt"):
         train_tiny(lm=lm, max_steps=0, out=tmp_path)
+
+
+def test_an_unfinished_run_is_not_resumed_under_another_loss(train_tiny, toy, tmp_path):
+    data = toy.map(lambda example: replace(example, answers=("the cat " * 70,)))
+    with pytest.warns(wb.WorkbenchWarning, match="only the first 64"):
+        train_tiny(data=data, max_steps=0, out=tmp_path)
+        as_first_format(tmp_path, complete=False)
+        with pytest.raises(wb.WorkbenchError, match=r"mix two kinds.*whole answers"):
+            train_tiny(data=data, max_steps=0, out=tmp_path)
+
+
+def test_a_bank_is_not_extended_under_another_prompt(demo, tmp_path):
+    lm = model_of(tokenizer_of("llama", "start"))
+    wb.parameterize(lm, demo.passages[:1], steps=1, out=tmp_path)
+    as_first_format(tmp_path)
+    with (
+        pytest.warns(wb.WorkbenchWarning, match="start token"),
+        pytest.raises(wb.WorkbenchError, match="mix two kinds of prompt"),
+    ):
+        wb.parameterize(lm, demo.passages[:2], steps=1, out=tmp_path)

@@ -109,6 +109,7 @@ def test_rounded_rotary_frequencies_are_named_and_edited_ones_are_kept():
 
 
 @pytest.mark.filterwarnings("ignore:.*too coarse")
+@pytest.mark.filterwarnings("ignore:.*reopens in its bfloat16")
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_a_run_reopens_in_its_stored_dtype_and_start(
     dtype, lm_folder, train_tiny, tmp_path, as_on_a_gpu
@@ -123,10 +124,29 @@ def test_a_run_reopens_in_its_stored_dtype_and_start(
 def test_a_direction_can_be_removed_in_bfloat16(site, lm_folder, train_tiny):
     model = train_tiny(lm=wb.load_model(lm_folder, dtype="bfloat16"), max_steps=0)
     pair = torch.randn(2, model.lm.width, generator=torch.Generator().manual_seed(0))
-    three = torch.cat([pair, -pair.sum(dim=0, keepdim=True)]).bfloat16().requires_grad_()
+    three = (
+        (torch.cat([pair, -pair.sum(dim=0, keepdim=True)]) * torch.tensor([[500], [1], [1]]))
+        .bfloat16()
+        .requires_grad_()
+    )
     coarse = wb.tracing.remove_direction(model, three, site=site, controls=0)
     exact = wb.tracing.remove_direction(model, pair.numpy(), site=site, controls=0)
     assert "rank 2" in coarse.notes[0]
     assert coarse.table.variance_removed[1] == pytest.approx(
         exact.table.variance_removed[1], rel=0.02
     )
+
+
+def test_a_cast_after_loading_is_measured_too():
+    lm = wb.load_model(with_huge_logits(), tokenizer=tiny_tokenizer())
+    lm.hf_model.bfloat16()
+    with pytest.warns(wb.WorkbenchWarning, match=r"was cast after.*too coarse.*nats"):
+        lm.run([wb.Row(question="a", answer="b")], max_new_tokens=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*too coarse")
+def test_an_audit_carries_the_warning_of_a_coarse_dtype(train_tiny):
+    lm = wb.load_model(with_huge_logits(), tokenizer=tiny_tokenizer(), dtype="bfloat16")
+    with pytest.warns(wb.WorkbenchWarning):
+        audit = wb.audit(train_tiny(lm=lm, max_steps=0), interventions=[], max_new_tokens=1)
+    assert any("too coarse" in message for message in audit.warnings)

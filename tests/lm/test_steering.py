@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -32,7 +33,21 @@ def adding(columns):
 @contextmanager
 def hooked(lm, how, steer):
     block = lm.hf_model.model.layers
+
+    def by_keyword(_, args, keywords):
+        return args, keywords | {"hidden_states": steer(keywords["hidden_states"])}
+
+    inner = block[0].forward
     with {
+        "beside another": lambda: lm.hooks(
+            [(SITE, lambda values, hook: values + 1e-5), (SITE, steer)]
+        ),
+        "replaced": lambda: patch.object(
+            block[0], "forward", lambda *a, **k: steer(inner(*a, **k))
+        ),
+        "keyword": lambda: block[1].self_attn.register_forward_pre_hook(
+            by_keyword, with_kwargs=True
+        ),
         "ours": lambda: lm.hooks([(SITE, steer)]),
         "after": lambda: block[0].register_forward_hook(lambda _, __, output: steer(output)),
         "before": lambda: block[1].register_forward_pre_hook(lambda _, x: (steer(x[0]), *x[1:])),
@@ -40,10 +55,10 @@ def hooked(lm, how, steer):
         yield
 
 
-def by_transformers(lm, row, steer):
+def by_transformers(lm, row, how, steer):
     """The answer's NLL and the greedy output, both with the model's own cached steps."""
     prompt, answer = (lm.tokenizer(text).input_ids for text in (row.question, row.answer))
-    with hooked(lm, "after", steer), torch.no_grad():
+    with hooked(lm, "keyword" if how == "keyword" else "after", steer), torch.no_grad():
         step, nll = lm.hf_model(torch.tensor([prompt])), 0.0
         for token in answer:
             nll -= step.logits[0, -1].log_softmax(-1)[token].item()
@@ -52,11 +67,15 @@ def by_transformers(lm, row, steer):
     return nll, lm.tokenizer.decode(output[0, len(prompt) :], skip_special_tokens=True)
 
 
-@pytest.mark.parametrize("how", ["ours", "after", "before"])
-@pytest.mark.parametrize("columns", [slice(-1, None), slice(-3, None), slice(None)], ids=str)
+@pytest.mark.parametrize(
+    "how", ["ours", "after", "before", "beside another", "replaced", "keyword"]
+)
+@pytest.mark.parametrize(
+    "columns", [slice(-1, None), slice(-3, None), slice(-2, -1), slice(None)], ids=str
+)
 def test_the_nll_is_steered_as_the_output_is(how, columns):
     lm, steer = tiny_lm(), adding(columns)
-    nlls, outputs = zip(*(by_transformers(lm, row, steer) for row in ROWS), strict=True)
+    nlls, outputs = zip(*(by_transformers(lm, row, how, steer) for row in ROWS), strict=True)
     with hooked(lm, how, steer), warnings.catch_warnings(action="error"):
         both, scored = (lm.run(ROWS, max_new_tokens=count) for count in (4, 0))
     assert both.nll.tolist() == pytest.approx(nlls, abs=1e-3) == scored.nll.tolist()
@@ -75,6 +94,32 @@ def test_a_hook_that_counts_from_the_start_or_only_reads_still_sees_one_whole_pa
         assert lm.run([row], max_new_tokens=0).nll[0] == pytest.approx(right.item(), abs=1e-3)
 
 
+def test_a_patch_that_needs_the_whole_text_keeps_working():
+    lm, kept = tiny_lm(), []
+    with lm.hooks([(SITE, lambda values, hook: kept.append(values.clone()))]):
+        plain = lm.run(ROWS[1:], max_new_tokens=0).nll[0]
+
+    def patch_answer(values, hook):
+        values[:, 9:] = 2 * kept[0][:, 9:]
+
+    with lm.hooks([(SITE, patch_answer)]):
+        assert lm.run(ROWS[1:], max_new_tokens=0).nll[0] != pytest.approx(plain)
+
+
+@pytest.mark.parametrize("place", ["lm_head", ""])
+def test_a_hook_that_the_runner_cannot_honour_warns(place):
+    lm = tiny_lm()
+
+    def boost(_, __, logits):
+        logits[..., -1, :] += 1
+
+    with (
+        lm.hf_model.get_submodule(place).register_forward_hook(boost),
+        pytest.warns(wb.WorkbenchWarning, match="put it on a block"),
+    ):
+        lm.run(ROWS, max_new_tokens=0)
+
+
 def test_a_hook_on_generation_alone_warns():
     lm, steer = tiny_lm(), adding(-1)
     hook = (SITE, lambda values, hook: steer(values) if values.shape[1] == 1 else values)
@@ -87,6 +132,10 @@ def test_reading_answers_under_a_last_position_hook_warns():
     with lm.hooks([(SITE, adding(-1))]):
         with warnings.catch_warnings(action="error"):
             wb.capture(lm, ROWS, later)
-        for read in (lambda: wb.capture(lm, ROWS, later, at="answer"), lambda: wb.pks(lm, ROWS)):
+        for read in (
+            lambda: wb.capture(lm, ROWS, later, at="answer"),
+            lambda: wb.capture(lm, ROWS, SITE, at="before_answer"),
+            lambda: wb.pks(lm, ROWS),
+        ):
             with pytest.warns(wb.WorkbenchWarning, match="last column"):
                 read()

@@ -201,6 +201,26 @@ def test_answers_come_after_a_closed_block_of_reasoning(template):
     assert tokenizer.decode(item.answer) == "red"
 
 
+def test_a_prompt_that_opens_no_reasoning_gets_none():
+    tokenizer = tokenizer_of("bytes", template="no reasoning, empty in replies")
+    item = prompter(tokenizer).encode(wb.Row(question="what", answer="red"))
+    assert tokenizer.decode(item.prompt + item.answer).endswith("assistant\nred")
+
+
+def test_a_typed_end_token_is_not_doubled():
+    row = wb.Row(question="<s>the cat</s>", verbatim=True)
+    ids = prompter(tokenizer_of("bytes", "start and end")).encode(row).prompt
+    assert (ids.count(1), ids.count(2)) == (1, 1)
+
+
+def test_an_answer_that_begins_inside_a_word_warns_and_one_that_is_no_text_is_refused():
+    lm = model_of(tokenizer_of("bytes"))
+    with pytest.warns(wb.WorkbenchWarning, match="covers that whole token"):
+        lm.run([wb.Row(question="the ca", answer="t", verbatim=True)], max_new_tokens=0)
+    with pytest.raises(wb.WorkbenchError, match="answer of row 'q' must be text, not nan"):
+        lm.run([wb.Row(id="q", question="a", answer=float("nan"))])
+
+
 def test_reasoning_that_cannot_be_closed_is_refused():
     with pytest.raises(wb.WorkbenchError, match=r"begin_of_thought.*reasoning"):
         prompter(tokenizer_of("bytes", template="open reasoning token"))

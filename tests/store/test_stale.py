@@ -73,12 +73,46 @@ def own_run(train_tiny, tmp_path_factory):
 )
 def test_a_module_that_computes_otherwise_does_not_reopen_a_run(option, own_run, train_tiny, lm):
     out, _ = own_run
-    for reopen in (
-        lambda: train_tiny(pooler=Pooler(**option), learning_rate=0.05, out=out),
-        lambda: wb.load_run(out, lm=lm, pooler=Pooler(**option)),
-    ):
+    with pytest.raises(wb.WorkbenchError, match="your modules"):
+        train_tiny(pooler=Pooler(**option), learning_rate=0.05, out=out)
+    if "dropped" not in option:  # A finished run's tokens do not depend on that.
         with pytest.raises(wb.WorkbenchError, match="your modules"):
-            reopen()
+            wb.load_run(out, lm=lm, pooler=Pooler(**option))
+
+
+class Untidy(torch.nn.Module):
+    """It draws from NumPy, and keeps an activation."""
+
+    def forward(self, states, batch):
+        if self.training:
+            self.kept = states = states * np.random.rand()
+        return global_mean_pool(states, batch)
+
+
+def test_an_untidy_module_trains_and_reopens(train_tiny, lm, tmp_path):
+    first, again = (train_tiny(pooler=Untidy(), max_steps=2, out=tmp_path) for _ in range(2))
+    assert first.history.equals(again.history)
+    assert wb.load_run(tmp_path, lm=lm, pooler=Untidy()).history.equals(first.history)
+
+
+def test_a_wrapped_models_text_encoder_is_compared_by_its_outputs(model, tmp_path):
+    def audit(width):
+        def embed(texts):
+            return np.array([[0] * 8 + [len(text) % width, 1] for text in texts])
+
+        train, _, test = model.splits
+        wrapped = wb.wrap(model.tokens, lm=model.lm, train=train, test=test, text_encoder=embed)
+        return wb.audit(wrapped, interventions=[], max_new_tokens=1, out=tmp_path)
+
+    assert audit(3).summary() == audit(3).summary()
+    with pytest.raises(wb.WorkbenchError, match=r"outputs\.text_encoder"):
+        audit(7)
+
+
+def test_a_run_warns_of_a_model_that_is_set_up_otherwise(own_run):
+    other = tiny_lm(rms_norm_eps=0.5)
+    with pytest.warns(wb.WorkbenchWarning, match=r"not set up as when.*rms_norm_eps"):
+        wb.load_run(own_run[0], lm=other, pooler=Pooler())
 
 
 def test_the_same_module_reopens_its_run_in_either_format(own_run, train_tiny, lm, tmp_path):
@@ -112,8 +146,18 @@ def _other_normaliser(model, tokenizer):
         lambda model, _: model.model.rotary_emb.inv_freq.mul_(2),
         lambda model, _: model.model.norm.register_forward_hook(lambda *given: -given[-1]),
         lambda model, _: setattr(model.model.layers[0].mlp, "forward", torch.zeros_like),
+        lambda model, _: setattr(model.model.layers[0].mlp, "act_fn", torch.nn.ReLU()),
+        lambda model, _: setattr(model.model.layers[0].self_attn, "scaling", 0.01),
     ],
-    ids=["end token", "normaliser", "rotary frequencies", "PyTorch hook", "replaced forward"],
+    ids=[
+        "end token",
+        "normaliser",
+        "rotary frequencies",
+        "PyTorch hook",
+        "replaced forward",
+        "replaced module",
+        "attribute",
+    ],
 )
 def test_what_changes_a_model_but_no_weight_is_in_its_identity(change, tmp_path):
     wb.capture(tiny_lm(), ["the cat"], SITE, out=tmp_path)

@@ -41,7 +41,7 @@ from workbench.progress import note, progress_bar
 from workbench.store.cache import LABELS, ROWS, Cache, shard_path, whole_shards
 from workbench.store.contents import write_arrays, write_table
 from workbench.store.folders import OpenFolder, writing
-from workbench.store.outdated import warn_of_changes
+from workbench.store.outdated import cache_changes, warn_of_changes
 
 # A shard is closed at whichever comes first: the one bounds memory, the other the work lost to a kill.
 SHARD_BYTES = 32 * 2**20
@@ -77,7 +77,9 @@ def capture(
             if workers.on_main(lambda: folder.reopen(Cache) is None):
                 job.write(folder)
         cache = Cache(folder.path.absolute(), keep_alive=folder)
-    warn_of_changes(cache.path, "cache", cache._changes)
+    warn_of_changes(
+        cache.path, "cache", cache_changes(cache._manifest, cache.labels, same_ids=True)
+    )
     return cache
 
 
@@ -126,6 +128,10 @@ class _Job:
         items = encode_rows(inputs.lm, inputs.rows)
         if not needs_answers(parts):
             items = [item.unanswered for item in items]
+        elif cut := [item.row.id for item in items if item.answer_cut]:
+            warn(
+                f"The answers of {preview(cut)} are over their limit, so only their start is read."
+            )
         check_parts(items, parts)
         block_sites = chosen[len(early_sites) :]
         keys = {

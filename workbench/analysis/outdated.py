@@ -55,7 +55,7 @@ def parametric_changes(manifest: Mapping[str, Any], audit: "ParametricAudit") ->
     changes = [
         *_score_changes((task, _passage_scores(task)) for task in tasks),
         *prompt_changes(manifest),
-        *_text_changes(audit.setup, pd.concat(tables)),
+        *_text_changes(audit.setup, pd.concat(tables), audit.similarity.texts or ()),
     ]
     if any("\ufffd" in token for tokens in audit.pks.tokens for token in tokens):
         changes.append("PKS labels all tokens that are part of a character U+FFFD")
@@ -87,10 +87,12 @@ def _score_changes(tables: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> list[
     return [f"other scores are now given to {len(examples)} outputs, such as {examples[0]}"]
 
 
-def _text_changes(setup: Mapping[str, Any], predictions: pd.DataFrame) -> list[str]:
+def _text_changes(
+    setup: Mapping[str, Any], predictions: pd.DataFrame, passages: Iterable[str] = ()
+) -> list[str]:
     style = setup.get("model_details", {}).get("prompt")
-    texts = pd.concat([predictions["question"], predictions["answer"]])
-    if style == "chat" and (texts != texts.str.strip()).any():
+    texts = [*predictions["question"], *predictions["answer"], *passages]
+    if style == "chat" and any(text != text.strip() for text in texts):
         return [TRIMMED]
     if style == "g-retriever" and predictions["output"].str.contains("</s>").any():
         return ["outputs were not cut at upstream's </s>"]

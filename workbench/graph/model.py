@@ -18,7 +18,7 @@ from workbench.graph.features import featurize, texts_of
 from workbench.graph.methods import METHODS
 from workbench.graph.network import Blueprint
 from workbench.graph.plugins import OwnModules
-from workbench.graph.seeding import seeded
+from workbench.graph.seeding import seeded, seeded_outside_torch
 from workbench.graph.settings import Settings
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.factors import Layout
@@ -73,7 +73,9 @@ class GraphModel(TokenModel):
         self._has_own_modules = bool(own)
         self._reads = self.network.reads
         self._ordered_slots = self.network.ordered_slots
-        self._untrained_outputs = self._network_outputs()
+        # Copied now, as a module that has run may hold tensors that cannot be copied.
+        self._unused_network = copy.deepcopy(self.network).cpu() if own else None
+        self._untrained_outputs = self._network_outputs("inference", "training")
 
     @property
     def _runs_user_code(self) -> bool:
@@ -128,22 +130,23 @@ class GraphModel(TokenModel):
         }
 
     @torch.no_grad()
-    def _network_outputs(self) -> dict[str, list[float]]:
+    def _network_outputs(self, *modes: str) -> dict[str, list[float]]:
         """What a user's modules make of some training examples, as their code cannot be hashed.
 
         It runs on a copy on the CPU, so that dropout draws the same numbers on any machine.
         """
-        if not self._has_own_modules:
+        if self._unused_network is None:
             return {}
         cpu, outputs = torch.device("cpu"), {}
-        network = copy.deepcopy(self.network).to(cpu)
+        network = copy.deepcopy(self._unused_network)
+        network.load_state_dict(self.network.state_dict())
         features = featurize(list(self.splits.train[:_TRIAL_EXAMPLES]), self._text_encoder, cpu)
         with seeded(0, cpu):
             # A weight that starts at zero would hide the code behind it.
             for weight in network.parameters():
                 weight.add_(0.01 * torch.randn_like(weight))
-        for mode in ("inference", "training"):
-            with seeded(0, cpu):
+        for mode in modes:
+            with seeded(0, cpu), seeded_outside_torch():
                 stages = network.train(mode == "training")(features).stages
             for stage, values in stages.items():
                 outputs[f"your modules' {stage} in {mode}"] = sketch(values.float())

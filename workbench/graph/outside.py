@@ -21,6 +21,7 @@ from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.prompts import MAX_ANSWER_TOKENS
 from workbench.lm.rows import Row
 from workbench.lm.runner import COLUMNS
+from workbench.store.identity import sketch
 
 TokenFunction = Callable[[list[Example]], Any]
 AnswerFunction = Callable[[list[Row]], Any]
@@ -85,10 +86,12 @@ class OutsideModel(TokenModel):
 
     def _provenance(self) -> dict[str, Any]:
         """An audit also hashes every token. An answer function cannot be, so it never matches."""
+        questions = [example.question for example in self.splits.train[:32]]
         return {
             **self._details(),
             "train": self.splits.train._fingerprint,
             "text_encoder": self._text_encoder([self.splits.train[0].question])[0, :8].round(3),
+            "outputs": {"text_encoder": sketch(self._text_encoder(questions))},
             "answer_function": f"cannot be compared, {uuid.uuid4().hex[:8]}"
             if self._answers_itself
             else None,

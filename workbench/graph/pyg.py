@@ -1,5 +1,6 @@
 """Audit PyTorch Geometric's `GRetriever`, which answers with its own prompt and its own code."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -80,6 +81,10 @@ def wrap_pyg(
             return {
                 "output": [outputs[row].split(_WRITTEN_END)[0].strip() for row in rows],
                 "nll": [_nll(model, row) for row in rows],
+                "answer_tokens": [len(_answer_ids(model, row)[: row.answer_limit]) for row in rows],
+                "answer_cut": [
+                    len(_answer_ids(model, row)) > (row.answer_limit or math.inf) for row in rows
+                ],
             }
 
     name = f"PyG's GRetriever on {model.llm.model_name}"
@@ -138,6 +143,10 @@ def _given(model: Any, rows: list[Row]) -> Iterator[dict[str, Any]]:
         }
 
 
+def _answer_ids(model: Any, row: Row) -> list[int]:
+    return list(model.llm.tokenizer(row.answer or "", add_special_tokens=False)["input_ids"])
+
+
 def _nll(model: Any, row: Row) -> float:
     """One row at a time, as its forward pass pads on the left without position ids."""
     if row.answer is None:
@@ -153,7 +162,7 @@ def _nll(model: Any, row: Row) -> float:
     ):
         model(**inputs, label=[row.answer])
     model.seq_length_stats.pop()
-    count = len(model.llm.tokenizer(row.answer, add_special_tokens=False)["input_ids"])
+    count = len(_answer_ids(model, row)[: row.answer_limit])
     places = (seen["labels"] >= 0).nonzero()[:count, 0]
     return float(
         cross_entropy(seen["logits"][places].float(), seen["labels"][places], reduction="sum")

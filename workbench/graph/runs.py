@@ -35,7 +35,7 @@ from workbench.store.contents import (
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs, differences, encoder_outputs, same_outputs
 from workbench.store.manifest import MANIFEST, read_manifest
-from workbench.store.outdated import TRIMMED, is_from_first_release, warn_of_changes
+from workbench.store.outdated import TRIMMED, is_from_first_release, mixing_error, warn_of_changes
 from workbench.store.upgrades import UNRECORDED
 
 _SMALLEST_SPLIT = 2
@@ -114,6 +114,8 @@ def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
         warn_of_changes(path, "run", _changes(folder.manifest, model))
         return model
 
+    if not folder.complete and (changes := _changes(folder.manifest, model, of_ids=True)):
+        raise mixing_error(folder.path, changes)
     if folder.reopen(restored) is None:
         Trainer(model, checkpoint).fit()
         write_arrays(folder.path / "weights.safetensors", _weights(model))
@@ -126,7 +128,9 @@ def _fit_in(folder: OpenFolder, model: GraphModel) -> None:
             model={**model_record(model.lm), "text_encoder_revision": revision},
             data={"name": data.name, "notes": data.notes},
             **(
-                {"trained": {"outputs": model._network_outputs()}} if model._has_own_modules else {}
+                {"trained": {"outputs": model._network_outputs("inference")}}
+                if model._has_own_modules
+                else {}
             ),
         )
     if not folder.read_only:
@@ -196,11 +200,14 @@ def load_run(
     return model
 
 
-def _changes(manifest: dict[str, Any], model: GraphModel) -> list[str]:
+def _changes(manifest: dict[str, Any], model: GraphModel, *, of_ids: bool = False) -> list[str]:
     """How a run of release 0.1.0 differs from one that is trained today."""
     if not is_from_first_release(manifest):
         return []
-    changes, limit = changed_prompts(manifest, model.lm), model.settings.max_answer_tokens
+    changes, limit = (
+        changed_prompts(manifest, model.lm, of_ids=of_ids),
+        model.settings.max_answer_tokens,
+    )
     if _long_answers(model.lm, model.splits, limit):
         changes.append(
             f"the loss covered whole answers, where it now covers their first {limit} tokens"
@@ -233,17 +240,23 @@ def _restore(model: GraphModel, folder: Path, manifest: dict[str, Any]) -> None:
             f"The weights in {folder} do not fit this network. Are your own modules built as they were in training?"
         )
     _adopt(model, weights, history)
-    if model._has_own_modules and not _gives_stored_outputs(model, folder, manifest):
+    # Format 1 knows a text encoder by its name and weights, but not by its outputs.
+    renamed = is_from_first_release(manifest) and (
+        model._text_encoder.name != manifest["identity"]["settings"]["text_encoder"]
+    )
+    if (model._has_own_modules or renamed) and not _gives_stored_outputs(model, folder, manifest):
         raise WorkbenchError(
-            f"With the weights in {folder}, your modules give other tokens than they did in training, "
-            "so their code or options have changed. Pass the same ones, or choose another folder."
+            f"The weights in {folder} give other tokens than they did in training, so your modules or "
+            "the text encoder have changed. Pass the same ones, or choose another folder."
         )
 
 
 def _gives_stored_outputs(model: GraphModel, folder: Path, manifest: dict[str, Any]) -> bool:
     with interpreting(folder / MANIFEST):
         if "trained" in manifest:
-            return not differences(manifest["trained"], {"outputs": model._network_outputs()})
+            return not differences(
+                manifest["trained"], {"outputs": model._network_outputs("inference")}
+            )
         # Format 1 has only the history, with the geometry of the kept weights' tokens.
         kept = model.history[model.history["kept"]].iloc[0]
         now = token_measures(model.stages(validation_examples(model)))

@@ -97,15 +97,20 @@ def states_step_by_step(
 ) -> Float[Tensor, "row column width"]:
     """The final states when the answers are fed a token at a time, as hooks see generation.
 
-    If the prompts' last states are those of the pass `at_once`, the hooks do not count from the
-    end, and that pass stands.
+    That is for hooks that count from the end. Others leave the prompts' last states as they are in
+    the pass `at_once`, or cannot take a shorter text, and then that pass stands.
     """
     cache, width = DynamicCache(), batch.prompt_width
-    states = [forward(lm, Batch.of(batch.items, lm.device, answers=False), cache)]
-    ours, theirs = states[0][:, -1].float(), at_once[:, width - 1].float()
-    rounding = 1e-5 if at_once.dtype == torch.float32 else 0
-    if (ours - theirs).norm() <= rounding * theirs.norm():
+    try:
+        states = [forward(lm, Batch.of(batch.items, lm.device, answers=False), cache)]
+    except torch.OutOfMemoryError:
+        raise
+    except (IndexError, RuntimeError):
         return at_once
+    ours, theirs = states[0][:, -1].float(), at_once[:, width - 1].float()
+    if (ours - theirs).norm() <= max(1e-5, torch.finfo(at_once.dtype).eps) * theirs.norm():
+        # Again, so that a hook which keeps what it saw last has the whole text.
+        return forward(lm, batch)
     with BatchAdapters([item.row.adapters for item in batch.items], lm._linears).attached():
         for column in range(width, batch.ids.shape[1]):
             ids, mask = batch.ids[:, column : column + 1], batch.mask[:, : column + 1]

@@ -15,7 +15,9 @@ from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import revision_advice
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.casting import changed_buffers
+from workbench.lm.rounding import sample_log_probabilities
 from workbench.lm.watching import runs_user_code
+from workbench.store.identity import sketch
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
@@ -150,8 +152,12 @@ def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
         "skips_soft_cap": skips_soft_cap(lm.hf_model),
         "dtype": _dtype_name(lm),
     }
-    # What a hook does cannot be known, so work done under one never matches stored work.
-    return {**record, "hooks": uuid.uuid4().hex} if runs_user_code(lm) else record
+    if runs_user_code(lm):
+        # What a hook does cannot be known, so work done under one never matches stored work.
+        return {**record, "hooks": uuid.uuid4().hex}
+    # These show a replaced module or class. In float32, so that they agree between machines.
+    sample = sample_log_probabilities(lm, lm.hf_model, widened=lm.dtype.itemsize < 4)
+    return {**record, "outputs": {"on a sample text": sketch(sample)}}
 
 
 def check_adapters(lm: "LanguageModel", adapters: Iterable[Adapter]) -> None:

@@ -18,7 +18,12 @@ from workbench.lm.forward import frozen
 from workbench.lm.identity import skips_soft_cap
 from workbench.lm.model import LanguageModel, OffloadedError
 from workbench.lm.prompts import StartToken
-from workbench.lm.rounding import COARSE, rounding_caution, rounding_error, sample_log_probabilities
+from workbench.lm.rounding import (
+    COARSE,
+    measure_rounding,
+    rounding_caution,
+    sample_log_probabilities,
+)
 from workbench.workers import default_device
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -107,7 +112,7 @@ def _adopted(
         casting.cast(hf_model, dtype)
     if device is not None or dtype is not None:
         lm = LanguageModel(hf_model, tokenizer, name=name, **prompting)
-    lm._rounding_error = rounding_error(lm, exact)
+    measure_rounding(lm, exact)
     if lm.device.type == "cpu" and lm.dtype != torch.float32 and dtype is None:
         warn(
             f"This model is in {lm.dtype} on the CPU, which can be 200 times slower and rounds away "
@@ -145,7 +150,7 @@ def _read(
         if dtype != torch.float32 and hf_model.num_parameters() <= _SMALL_MODEL:
             with loading_from_hub(name, "model"):
                 exact = sample_log_probabilities(lm, _read_weights(name, torch.float32, None))
-        lm._rounding_error = rounding_error(lm, exact)
+        measure_rounding(lm, exact)
         return lm
 
     lm = read(dtype or _pick_dtype(device))

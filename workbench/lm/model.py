@@ -20,6 +20,7 @@ from workbench.lm.hooks import Hook, HookPoints
 from workbench.lm.identity import model_details
 from workbench.lm.logits import final_norm, unembed
 from workbench.lm.prompts import Prompter, StartToken
+from workbench.lm.rounding import recheck_rounding
 from workbench.lm.rows import Row
 from workbench.lm.runner import run_rows
 from workbench.lm.watching import runs_user_code
@@ -62,6 +63,7 @@ class LanguageModel:
         )
         # How far its dtype moves a token's log-probability, in nats, as measured at load.
         self._rounding_error = 0.0
+        self._measured_dtype = self.dtype
         self._stock_buffers = stock_buffers(hf_model, self.dtype)
         self.token_budget = 3072 if self.device.type == "cpu" else 16384
         self.gradient_checkpointing = False
@@ -142,6 +144,7 @@ class LanguageModel:
 def check_lm(lm: object) -> None:
     if not isinstance(lm, LanguageModel):
         raise WorkbenchError(f"lm must come from wb.load_model(...), not be a {type(lm).__name__}.")
+    recheck_rounding(lm)
 
 
 def _context_length(config: Any) -> int:

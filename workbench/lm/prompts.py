@@ -169,6 +169,7 @@ class Prompter:
         if row.answer is None:
             # A tokenizer's closing tokens belong to a text that nothing follows.
             closing = self._added_after if row.verbatim and not generating else []
+            closing = [] if alone.prompt[-len(closing) :] == closing else closing
             return self._assembled(row, evidence, alone._replace(prompt=alone.prompt + closing))
         whole = self._tokenised(row, text, alone.prompt)
         item = self._assembled(row, evidence, whole)

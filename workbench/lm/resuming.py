@@ -1,6 +1,6 @@
 """Run many rows in shards: each distinct row once, shared among processes, and resumably."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,9 +34,9 @@ def run_in_shards(
     keys = workers.on_main(
         lambda: [fingerprint([row.id, row._key(), max_new_tokens]) for row in rows]
     )
-    shards = workers.on_main(lambda: _read_shards(folder) if folder else [])
-    done = {key for shard in shards for key in shard["key"]}
     distinct = dict(zip(keys, rows, strict=True))
+    shards = workers.on_main(lambda: _read_shards(folder, distinct) if folder else [])
+    done = {key for shard in shards for key in shard["key"]}
     # Similar lengths share a shard, so that its batches need little padding.
     pending = sorted(
         (key for key in distinct if key not in done),
@@ -69,11 +69,22 @@ def _shard_path(folder: Path, shard: pd.DataFrame) -> Path:
     return folder / "outcomes" / f"{fingerprint(list(shard['key']))}.parquet"
 
 
-def _read_shards(folder: Path) -> list[pd.DataFrame]:
+def _read_shards(folder: Path, rows: Mapping[str, Row]) -> list[pd.DataFrame]:
     shards = []
     for path in sorted(folder.glob("outcomes/*.parquet")):
         with suppress(DamagedFileError):  # Its rows are simply run again.
             shard = read_table(path, [*(name for name in COLUMNS if name != "answer_cut"), "key"])
-            # Format 1 had no such column, as it cut no answer.
-            shards.append(shard if "answer_cut" in shard else shard.assign(answer_cut=False))
+            shards.append(shard if "answer_cut" in shard else _from_format_1(shard, rows))
     return shards
+
+
+def _from_format_1(shard: pd.DataFrame, rows: Mapping[str, Row]) -> pd.DataFrame:
+    """Without the lines that may now differ: a template may trim their texts, or </s> end them."""
+
+    def still_holds(key: str, output: str) -> bool:
+        texts = (
+            (rows[key].evidence, rows[key].question, rows[key].answer or "") if key in rows else ()
+        )
+        return "</s>" not in output and all(text == text.strip() for text in texts)
+
+    return shard[list(map(still_holds, shard["key"], shard["output"]))].assign(answer_cut=False)

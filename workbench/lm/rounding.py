@@ -1,7 +1,7 @@
 """Measure what a 16-bit dtype costs this very model, on a fixed sample of text."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from workbench.errors import warn
 from workbench.lm.forward import frozen
 
 if TYPE_CHECKING:
@@ -31,19 +32,30 @@ def sample_log_probabilities(
     """Of the sample's tokens under `hf_model`, which is `lm`'s own or another reading of it."""
     ids = torch.tensor(lm.tokenizer(_SAMPLE, verbose=False)["input_ids"][: lm._prompter.context])
     device = hf_model.get_input_embeddings().weight.device
-    with frozen(lm), _InFloat32() if widened else nullcontext():
+    with frozen(lm), _in_float32(hf_model) if widened else nullcontext():
         logits = hf_model(ids[None].to(device), use_cache=False).logits[0, :-1]
     return logits.cpu().double().log_softmax(dim=-1).gather(1, ids[1:, None])[:, 0]
 
 
-def rounding_error(lm: "LanguageModel", exact: Tensor | None) -> float:
-    """In nats a token, against `exact`, or else against its own weights in float32 arithmetic."""
+def measure_rounding(lm: "LanguageModel", exact: Tensor | None = None) -> None:
+    """Set the model's error in nats a token: against `exact`, or its weights in float32 arithmetic."""
+    lm._measured_dtype, lm._rounding_error = lm.dtype, 0.0
     if lm.dtype.itemsize >= 4:
-        return 0.0
+        return
     if exact is None:
         exact = sample_log_probabilities(lm, lm.hf_model, widened=True)
     error = (sample_log_probabilities(lm, lm.hf_model) - exact).abs().mean()
-    return float(error) if error.isfinite() else torch.inf
+    lm._rounding_error = float(error) if error.isfinite() else torch.inf
+
+
+def recheck_rounding(lm: "LanguageModel") -> None:
+    """The owner may have cast `lm.hf_model` since it was loaded."""
+    if lm.dtype != lm._measured_dtype:
+        measure_rounding(lm)
+        warn(
+            f"{lm.name} was cast after wb.load_model, which can round its rotary frequencies: load "
+            f"it again with dtype=. {rounding_caution(lm)}".strip()
+        )
 
 
 def rounding_caution(lm: "LanguageModel") -> str:
@@ -57,7 +69,18 @@ def rounding_caution(lm: "LanguageModel") -> str:
     )
 
 
-class _InFloat32(TorchFunctionMode):
+@contextmanager
+def _in_float32(hf_model: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        kernel = hf_model.config._attn_implementation
+        if kernel not in ("eager", "sdpa"):  # FlashAttention takes only 16 bits.
+            stack.callback(hf_model.set_attn_implementation, kernel)
+            hf_model.set_attn_implementation("eager")
+        stack.enter_context(_Widening())
+        yield
+
+
+class _Widening(TorchFunctionMode):
     """Widens each weight as it is used, so that a model too large to copy still runs in float32."""
 
     def __torch_function__(

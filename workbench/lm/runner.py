@@ -18,6 +18,7 @@ from workbench.lm.identity import check_adapters
 from workbench.lm.logits import greedy, losses_and_greedy, unembed
 from workbench.lm.memory import cache_budget, logit_chunk, pass_budget, within_memory
 from workbench.lm.prompts import Encoded
+from workbench.lm.rounding import recheck_rounding
 from workbench.lm.rows import Row
 from workbench.lm.watching import Edits, warning_of_edits_at_the_end, watching
 from workbench.progress import progress_bar
@@ -44,13 +45,7 @@ def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> p
     keys = [row._key() for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
     items = [lm._prompter.encode(row, max_new_tokens) for row in distinct.values()]
-    if max_new_tokens and (joined := [item.row for item in items if _ends_inside_a_token(item)]):
-        warn(
-            f"{len(joined)} prompts end inside a token of their answer, as after a space: "
-            f"{preview((repr(row.id or row.question[-30:]) for row in joined), 3)}. The NLL is that of "
-            "the whole text, but the output continues the prompt as it is, and may be odd. Move the "
-            "space from the end of the prompt, or of the chat template, to the start of the answer."
-        )
+    _warn_of_joined_tokens(lm, items, generating=max_new_tokens > 0)
     records: dict[Row, dict[str, Any]] = {}
 
     def answer_the_rest() -> None:
@@ -66,13 +61,32 @@ def run_rows(lm: "LanguageModel", rows: Sequence[Row], max_new_tokens: int) -> p
     return frame
 
 
-def _ends_inside_a_token(item: Encoded) -> bool:
-    return item.alone is not None and len(item.alone.prompt) >= len(item.prompt)
+def _warn_of_joined_tokens(
+    lm: "LanguageModel", items: Sequence[Encoded], *, generating: bool
+) -> None:
+    """A space that joins the answer leaves its NLL right, so it only matters for generation."""
+
+    def loses_text(item: Encoded) -> bool:
+        alone, whole = (lm.tokenizer.decode(ids.prompt) for ids in (item.unanswered, item))
+        return alone != whole if generating else alone.rstrip() != whole.rstrip()
+
+    if joined := [item.row for item in items if item.alone and loses_text(item)]:
+        warn(
+            f"{len(joined)} prompts end inside a token of their answer: "
+            f"{preview((repr(row.id or row.question[-30:]) for row in joined), 3)}. The NLL covers that "
+            "whole token, and an output continues the prompt as it is, so it may be odd. End the "
+            "prompt, or the chat template, on a whole word, and begin the answer with its space."
+        )
 
 
 def _check_rows(lm: "LanguageModel", rows: Sequence[Row]) -> None:
+    recheck_rounding(lm)
     check_adapters(lm, (adapter for row in rows for adapter in row.adapters))
     for row in rows:
+        for name in ("question", "evidence", "reply_start", "answer"):
+            text = getattr(row, name)
+            if not isinstance(text, str) and not (name == "answer" and text is None):
+                raise WorkbenchError(f"The {name} of row {row.id!r} must be text, not {text!r}.")
         for edit in row.edits:
             check_choice("site to edit", edit.site, lm.sites[1:])
         for name, vectors in (("soft tokens", row.soft_tokens), ("soft prompt", row.soft_prompt)):
@@ -110,7 +124,7 @@ def _answers(
     def finish() -> None:
         edits.clear()
         decode(lm, waiting, limit)
-        if edits.any and not prompts_edited and any(item.answer for item in items):
+        if edits.seen and not prompts_edited and any(item.answer for item in items):
             warn(
                 "A hook edited only the steps of generation, so it changes the output but not the "
                 "NLL. To reach both, edit the last column in every call."
@@ -119,7 +133,7 @@ def _answers(
     for indices in plan_batches(items, pass_budget(lm), limit):
         chosen = [items[index] for index in indices]
         nlls, outputs, unfinished = _prefill(lm, chosen, limit, edits)
-        prompts_edited |= edits.any
+        prompts_edited |= edits.seen
         if unfinished is not None:
             if waiting and cached_tokens([*waiting, unfinished], limit) > cache_budget(lm):
                 finish()
@@ -143,12 +157,12 @@ def _prefill(
     cache = DynamicCache() if share_pass else None
     edits.clear()
     hidden = forward(lm, batch, cache)
-    if edits.at_the_end and any(item.answer for item in items):
+    if edits.by_position and any(item.answer for item in items):
         hidden = states_step_by_step(lm, batch, hidden)
     nlls, guesses = _teacher_forced(lm, batch, hidden, and_end=limit > 0)
     if limit == 0:
         return nlls, [[] for _ in items], None
-    if not share_pass or edits.any:
+    if not share_pass or edits.seen or edits.by_position:
         items = [item.unanswered for item in items]
         batch, cache = Batch.of(items, lm.device, answers=False), DynamicCache()
         guesses = [[word] for word in greedy(lm, forward(lm, batch, cache)[:, -1])]

@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError, warn
+from workbench.errors import WorkbenchError, preview, warn
 from workbench.hub import revision_advice
 from workbench.lm.identity import KnownBase, model_provenance
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.rows import Row
 from workbench.store.contents import interpreting
-from workbench.store.manifest import MANIFEST
+from workbench.store.identity import differences
+from workbench.store.manifest import MANIFEST, plain
 from workbench.store.outdated import (
     OPEN_REASONING,
     TYPED_START,
     is_from_first_release,
     prompt_changes,
 )
-from workbench.store.upgrades import UNRECORDED
-
-_PROMPTING = ("tokenizer", "template", "sample_ids")
 
 
 def model_record(lm: LanguageModel) -> dict[str, Any]:
@@ -43,6 +41,11 @@ def stored_model(
                 f"{error} If the model of {folder} has moved, load it and pass it as lm=."
                 + revision_advice(base.name, base.revision)
             ) from error
+        if lm.device.type == "cpu" and base.dtype != "float32":
+            warn(
+                f"{folder} reopens in its {base.dtype}, which on a CPU can be 200 times slower. For "
+                "float32, load the model and pass it as lm=."
+            )
     check_lm(lm)
     base.check(lm, f"{folder} was trained")
     if lm._prompter.style != prompt:
@@ -53,24 +56,28 @@ def stored_model(
         raise WorkbenchError(
             f"{folder} was trained with another start: load the model with start_token={start_token!r}."
         )
-    then, now = manifest["identity"]["model"], model_provenance(lm)
+    then, now = dict(manifest["identity"]["model"]), plain(model_provenance(lm))
     if then["dtype"] == now["dtype"] and then.get("weights") != now["weights"]:
         warn(
             f"Some weights of {lm.name} are not those that {folder} was trained on. Were they edited?"
         )
-    if any(then.get(key) not in (now[key], UNRECORDED) for key in _PROMPTING):
+    # Other weights change the outputs too, and have had their own warning.
+    said = ["weights", "dtype", "hooks"]
+    said += ["outputs"] * (then.get("weights") != now["weights"] or "hooks" in then | now)
+    if changed := differences(then | dict.fromkeys(said), now | dict.fromkeys(said)):
         warn(
-            f"The tokenizer or chat template of {lm.name} is not the one that {folder} was trained "
-            "with, so its prompts have other ids."
+            f"{lm.name} is not set up as when {folder} was trained. It differs in {preview(changed, 3)}."
         )
     return lm
 
 
-def changed_prompts(manifest: Mapping[str, Any], lm: LanguageModel) -> list[str]:
+def changed_prompts(
+    manifest: Mapping[str, Any], lm: LanguageModel, *, of_ids: bool = False
+) -> list[str]:
     """`prompt_changes`, with what its guesses miss or get wrong settled by the model itself."""
     if not is_from_first_release(manifest):
         return []
-    guessed = prompt_changes(manifest)
+    guessed = prompt_changes(manifest, of_ids=of_ids)
     changes = [change for change in guessed if change != TYPED_START]
     prompter, question = lm._prompter, "What is it?"
     template = prompter.template

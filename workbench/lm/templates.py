@@ -72,10 +72,11 @@ class Chat:
         start, end = asked.split(_MARK)
         self._before_reply, _, self.after_reply = self._replied(_MARK).rpartition(_MARK)
         # What a finished conversation has between the prompt and the reply: a space for Llama 2
-        # and Mistral, and an empty block of reasoning for some others.
+        # and Mistral, or the end of a block of reasoning.
         between = self._before_reply.partition("?" + end)[2]
         prefix = " " if between.endswith(" ") else ""
-        between = between.removesuffix(prefix)
+        # A model that does not reason is not made to, though its template may show an empty block.
+        between = "" if _OPENING_TAG.match(between) else between.removesuffix(prefix)
         self._opening = between + _closing_reasoning(end + between)
         self.template = Template(start, separator="\n", end=end, answer_prefix=prefix)
 

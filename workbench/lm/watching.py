@@ -4,84 +4,113 @@ A hook on "the last position" steers every step of generation. In a pass with th
 appended, the last column predicts nothing, so there the same hook would have no effect.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.utils._pytree import tree_leaves
 
 from workbench.errors import warn
 
 if TYPE_CHECKING:
     from workbench.lm.model import LanguageModel
 
-# These libraries hook and wrap modules themselves, to record outputs and to move tensors.
-_LIBRARIES = ("transformers.", "accelerate.")
-
-
-def hooked_modules(lm: "LanguageModel") -> list[nn.Module]:
-    """Those under `lm.hooks`, or under a PyTorch hook of the user's."""
-    return [
-        module
-        for module in lm.hf_model.modules()
-        if any(
-            not str(getattr(hook, "__module__", "")).startswith(_LIBRARIES)
-            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-        )
-    ]
+# These hook modules themselves: to record outputs, to move tensors, and to reach the hook points.
+_LIBRARIES = ("transformers.", "accelerate.", "workbench.")
+_HookTable = dict[int, Callable[..., Any]]
 
 
 def runs_user_code(lm: "LanguageModel") -> bool:
     """Whether a hook or a replaced `forward` may change what the weights alone would compute."""
-    replaced = any(
+    return _cannot_be_watched(lm) or any(_user_hooks(module) for module in _modules(lm))
+
+
+def _modules(lm: "LanguageModel") -> Iterator[nn.Module]:
+    return chain(lm.hf_model.modules(), lm._points.hook_dict.values())
+
+
+def _user_hooks(module: nn.Module) -> list[tuple[_HookTable, int]]:
+    return [
+        (table, key)
+        for table in (module._forward_pre_hooks, module._forward_hooks)
+        for key, hook in table.items()
+        if not str(getattr(hook, "__module__", "")).startswith(_LIBRARIES)
+    ]
+
+
+def _cannot_be_watched(lm: "LanguageModel") -> bool:
+    return bool(_global_forward_hooks or _global_forward_pre_hooks) or any(
         "forward" in vars(module) and not hasattr(module, "_hf_hook")
         for module in lm.hf_model.modules()
     )
-    return lm._points.in_use or replaced or bool(hooked_modules(lm))
 
 
 class Edits:
-    """What hooks have changed since `clear`. `at_the_end` is the last column, but not all columns."""
+    """What hooks have changed since `clear`: anything, only some columns, or only the last few."""
 
-    def __init__(self) -> None:
-        self._before: Tensor | None = None
+    def __init__(self, *, unknown: bool) -> None:
+        self._unknown = unknown
+        self.of_some_logits = False
         self.clear()
 
     def clear(self) -> None:
-        self.any = self.at_the_end = False
+        self.seen = self.at_the_end = False
+        self.by_position = self._unknown
 
-    def _remember(self, _: nn.Module, *passing: Any) -> None:
-        values = _activation(passing[-1])
-        self._before = None if values is None else values.detach().clone()
+    def _call(self, hook: Callable[..., Any], is_after: bool, module: Any, *passing: Any) -> Any:
+        """A hook returns new values, or edits those that it got: the output, or else the inputs."""
+        given = _activation(passing[-1] if is_after else passing)
+        before = None if given is None else given.detach().clone()
+        result = hook(module, *passing)
+        after = given if result is None else _activation(result)
+        if before is not None and after is not None and before.shape == after.shape:
+            self._note((before != after).any(dim=-1))
+        return result
 
-    def _compare(self, _: nn.Module, *passing: Any) -> None:
-        before, after, self._before = self._before, _activation(passing[-1]), None
-        if before is None or after is None or before.shape != after.shape:
+    def _note(self, changed: Tensor) -> None:
+        if not changed.any():
             return
-        changed = (before != after).any(dim=2).any(dim=0)
-        self.any |= bool(changed.any())
-        self.at_the_end |= bool(changed[-1] and not changed.all())
+        self.seen = True
+        if changed.ndim == 1:  # The head gets the positions of all rows in one list.
+            self.of_some_logits |= not changed.all()
+            return
+        columns = changed.any(dim=0).reshape(changed.shape[1], -1).any(dim=1)
+        self.by_position |= not columns.all()
+        self.at_the_end |= bool(columns[-1] and 2 * columns.sum() <= len(columns))
 
 
 def _activation(passing: Any) -> Tensor | None:
-    first = passing[0] if isinstance(passing, tuple) and passing else passing
-    return first if isinstance(first, Tensor) and first.ndim == 3 else None
+    tensors = (leaf for leaf in tree_leaves(passing) if isinstance(leaf, Tensor))
+    return next(
+        (tensor for tensor in tensors if tensor.is_floating_point() and tensor.ndim > 1), None
+    )
 
 
 @contextmanager
 def watching(lm: "LanguageModel") -> Iterator[Edits]:
-    """Compare each hooked module's activations before and after its hooks."""
-    edits = Edits()
+    """Compare the activations before and after each of the user's hooks."""
+    edits = Edits(unknown=_cannot_be_watched(lm))
     with ExitStack() as stack:
-        for module in hooked_modules(lm):
-            for hooks, register in (
-                (module._forward_pre_hooks, module.register_forward_pre_hook),
-                (module._forward_hooks, module.register_forward_hook),
-            ):
-                if hooks:
-                    stack.enter_context(register(edits._remember, prepend=True))
-                    stack.enter_context(register(edits._compare))
+        for module in _modules(lm):
+            for table, key in _user_hooks(module):
+                stack.callback(_put_back, table, key, table[key])
+                table[key] = partial(edits._call, table[key], table is module._forward_hooks)
         yield edits
+    if edits.of_some_logits or _user_hooks(lm.hf_model):
+        warn(
+            "The workbench never calls lm.hf_model as a whole, and gives its head the positions of "
+            "all rows in one list. So a hook on either may not do what it does under Transformers: "
+            "put it on a block."
+        )
+
+
+def _put_back(table: _HookTable, key: int, hook: Callable[..., Any]) -> None:
+    if key in table:  # Unless it has removed itself meanwhile.
+        table[key] = hook
 
 
 @contextmanager

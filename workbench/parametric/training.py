@@ -26,7 +26,7 @@ from workbench.progress import note, progress_bar
 from workbench.store.contents import REPAIR_ADVICE, DamagedFileError, interpreting
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
-from workbench.store.outdated import warn_of_changes
+from workbench.store.outdated import mixing_error, warn_of_changes
 
 
 def parameterize(
@@ -84,6 +84,8 @@ def train_bank(
             if missing := [key for key in listed if key not in stored]:
                 folder.begin_repair(f"The shards of {preview(missing)} are missing.")
             if pending := [passage for passage in passages if passage.id not in stored]:
+                if changes := changed_prompts(folder.manifest, lm, of_ids=True):
+                    raise mixing_error(folder.path, changes)
                 folder.record_libraries()
                 _train_into(folder.path, lm, pending, settings, together, pair_note)
             if lost := [key for key in listed if key not in whole]:

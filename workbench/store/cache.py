@@ -53,7 +53,7 @@ class Cache(Mapping[str, np.ndarray]):
     def __init__(self, path: Path, *, keep_alive: Any = None) -> None:
         self.path = path
         self._keep_alive = keep_alive
-        manifest = read_manifest(path, "cache")
+        self._manifest = manifest = read_manifest(path, "cache")
         self.widths: dict[str, int] = manifest["widths"]
         self.setup: dict[str, Any] = {
             **manifest["identity"],
@@ -75,7 +75,6 @@ class Cache(Mapping[str, np.ndarray]):
                 f"{f'shard {damaged[0]} is damaged' if damaged else 'shards were removed or added'}. "
                 "Repeat the wb.capture call that made it, which recomputes only what is missing."
             )
-        self._changes = cache_changes(manifest, self.labels)
 
     @property
     def ids(self) -> list[str]:
@@ -130,5 +129,5 @@ class Cache(Mapping[str, np.ndarray]):
 def load_cache(path: PathLike) -> Cache:
     """Open a finished cache. This needs neither the model nor torch."""
     cache = Cache(Path(path).expanduser().absolute())
-    warn_of_changes(cache.path, "cache", cache._changes)
+    warn_of_changes(cache.path, "cache", cache_changes(cache._manifest, cache.labels))
     return cache

@@ -27,7 +27,7 @@ from workbench.store.manifest import (
     read_manifest,
     to_json,
 )
-from workbench.store.outdated import is_from_first_release, prompt_changes
+from workbench.store.outdated import is_from_first_release, mixing_error, prompt_changes
 from workbench.store.upgrades import FORMAT_VERSIONS
 
 _PACKAGE = "injection-workbench"
@@ -59,6 +59,8 @@ class OpenFolder:
 
     def record_libraries(self) -> None:
         """Call before writing to a folder, as other versions may have begun it."""
+        if self.read_only:
+            raise WorkbenchError(f"{self.path} is read-only. Copy it, and give the copy as out.")
         if (before := self.manifest["libraries"]) != (now := library_versions()):
             earlier = [*self.manifest.get("earlier_libraries", []), before]
             self.update(libraries=now, earlier_libraries=earlier)
@@ -211,8 +213,5 @@ def _existing_manifest(path: Path, kind: str, identity: Mapping[str, Any]) -> di
             f"{path} holds another {kind}, which differs in {preview(changed, 4)}. {advice}"
         )
     if not manifest["complete"] and (changes := prompt_changes(manifest, of_ids=True)):
-        raise WorkbenchError(
-            f"{path} was begun by release 0.1.0, and resuming it would mix two kinds of prompt. "
-            f"In it, {'; '.join(changes)}. {advice}"
-        )
+        raise mixing_error(path, changes)
     return manifest

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.errors import warn
+from workbench.errors import WorkbenchError, warn
 from workbench.store.upgrades import records_within
 
 TYPED_START = "the start token was typed as text, which changes a SentencePiece model's next token"
@@ -34,14 +34,17 @@ def is_from_first_release(manifest: Mapping[str, Any]) -> bool:
 
 def warn_of_changes(folder: Path, kind: str, changes: Sequence[str]) -> None:
     if changes:
-        warn(changes_text(folder, kind, changes))
+        warn(
+            f"{folder} is shown as release 0.1.0 stored it, and this release computes some of its "
+            f"numbers differently. In it, {'; '.join(changes)}. To recompute it, repeat the call of "
+            f"{_CALLS[kind]} that made it, with a new folder as out."
+        )
 
 
-def changes_text(folder: Path, kind: str, changes: Sequence[str]) -> str:
-    return (
-        f"{folder} is shown as release 0.1.0 stored it, and this release computes some of its numbers "
-        f"differently. In it, {'; '.join(changes)}. To recompute it, repeat the call of "
-        f"{_CALLS[kind]} that made it, with a new folder as out."
+def mixing_error(folder: Path, changes: Sequence[str]) -> WorkbenchError:
+    return WorkbenchError(
+        f"{folder} was begun by release 0.1.0, and adding to it would mix two kinds of prompt. In it, "
+        f"{'; '.join(changes)}. Nothing was changed: choose another folder."
     )
 
 
@@ -66,18 +69,26 @@ def prompt_changes(manifest: Mapping[str, Any], *, of_ids: bool = False) -> list
     return list(dict.fromkeys(changes))
 
 
-def cache_changes(manifest: Mapping[str, Any], labels: pd.DataFrame) -> list[str]:
+def cache_changes(
+    manifest: Mapping[str, Any], labels: pd.DataFrame, *, same_ids: bool = False
+) -> list[str]:
+    """`same_ids` says that a repeated capture has found its rows' ids to be as they were."""
     if not is_from_first_release(manifest):
         return []
-    changes = prompt_changes(manifest)
-    if "text" in labels:
-        texts, starts = labels["text"].astype(str), list(_START_TOKENS)
-        for template in records_within(manifest["identity"], "start", "label"):
-            starts += re.findall(r"^<[^<>]*(?:end|beg|bos|start)[^<>]*>", str(template["start"]))
-        if texts.str.startswith(tuple(starts)).any():
-            changes.append("texts that begin with a start token may have got a second one")
-        if "answer" in str(manifest["identity"].get("at")) and texts.str.endswith(" ").any():
-            changes.append("answers were tokenised apart from a space that ends the prompt")
+    of_ids = prompt_changes(manifest, of_ids=True)
+    changes = [change for change in prompt_changes(manifest) if change not in of_ids]
     if "token" in labels and labels["token"].astype(str).str.contains("\ufffd").any():
         changes.append("tokens that are part of a character are all labelled U+FFFD")
+    if same_ids:
+        return changes
+    if "text" not in labels:
+        return changes + of_ids
+    changes += [f"unless its inputs were plain strings, {change}" for change in of_ids]
+    texts, starts = labels["text"].astype(str), list(_START_TOKENS)
+    for template in records_within(manifest["identity"], "start", "label"):
+        starts += re.findall(r"^<[^<>]*(?:end|beg|bos|start)[^<>]*>", str(template["start"]))
+    if texts.str.startswith(tuple(starts)).any():
+        changes.append("texts that begin with a start token may have got a second one")
+    if "answer" in str(manifest["identity"].get("at")) and texts.str.endswith(" ").any():
+        changes.append("answers were tokenised apart from a space that ends the prompt")
     return changes

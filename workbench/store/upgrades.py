@@ -25,11 +25,14 @@ def _from_version_1(manifest: dict[str, Any]) -> None:
     identity = manifest["identity"]
     for model in records_within(identity, "weights", "template"):
         model["start_token"] = "auto"
-        model |= dict.fromkeys(("sample_ids", "changed_buffers", "skips_soft_cap"), UNRECORDED)
+        added = ("sample_ids", "changed_buffers", "skips_soft_cap", "outputs")
+        model |= dict.fromkeys(added, UNRECORDED)
     for settings in records_within(identity, "method", "max_graph_tokens"):
         settings["max_answer_tokens"] = 64
     for recipe in records_within(identity, "settings", "text_encoder", "data"):
         recipe["outputs"] = UNRECORDED
+    for wrapped in records_within(identity, "answer_function"):
+        wrapped["outputs"] = UNRECORDED
     manifest["first_version"] = 1
 
 

@@ -196,6 +196,9 @@ def _basis(directions: Any, width: int, site: str) -> Float[Tensor, "rank width"
         raise WorkbenchError(
             f"A direction at {site} must be a fitted linear probe, or a non-zero [k, {width}] array."
         )
+    lengths = np.linalg.norm(array.astype(np.float64), axis=1, keepdims=True)
+    if rounding > 1e-6:  # A short direction must not pass for a long one's rounding.
+        array = array / np.where(lengths > 0, lengths, 1)
     # One-against-rest directions sum to zero, and rounding must not pass for one more dimension.
     return torch.from_numpy(orth(array.T.astype(np.float64), rcond=max(1e-6, rounding)).T.copy())
 

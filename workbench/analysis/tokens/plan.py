@@ -24,6 +24,8 @@ from workbench.graph.base import TokenModel
 from workbench.graph.model import GraphModel
 from workbench.lm.identity import model_provenance
 from workbench.lm.rows import Row
+from workbench.store.identity import differences
+from workbench.store.manifest import plain
 
 QUICK = ("real", "graph_swap", "shuffle_token", "mean_token", "zero_token")
 EMPTY_QUESTION = "empty_question"
@@ -170,7 +172,8 @@ def _check_comparable(model: TokenModel, constant: GraphModel) -> None:
     for what, same in (
         (
             "language model",
-            constant.lm is model.lm or model_provenance(constant.lm) == model_provenance(model.lm),
+            constant.lm is model.lm
+            or not differences(*(plain(model_provenance(one.lm)) for one in (constant, model))),
         ),
         ("text= setting", constant.text == model.text),
         (
