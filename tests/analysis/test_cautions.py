@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 
 import workbench as wb
 from benchmarks.planted import embed
-from probes.paired import paired_difference
+from probes.paired import Difference, paired_difference
 from tests.tiny import COLOURS, tiny_hf_model, tiny_tokenizer, toy_examples
+from workbench.analysis.adapters.cautions import group_notes
 from workbench.analysis.adapters.findings import above_zero
-from workbench.analysis.comparison import compare_conditions
+from workbench.analysis.comparison import EFFECT, compare_conditions, deciding_notes
 from workbench.analysis.table_result import TableResult
 from workbench.lm.prompts import MAX_ANSWER_TOKENS
 
@@ -188,12 +189,12 @@ def test_the_p_value_is_said_to_decide_beside_an_interval_that_excludes_zero():
         table._repr_html_(),
     ):
         assert "the interval excludes zero but p = 0.12" in shown
-        assert "p-value decides" in shown
+        assert "larger of p_value and p_groups decides" in shown
     gain = paired_difference([1] * 4 + [0] * 36, [0] * 40)
     assert above_zero(gain) == "unresolved (p = 0.12 decides)"
 
 
-def test_the_p_value_is_said_to_decide_beside_an_interval_that_includes_zero():
+def test_an_effect_in_one_group_is_not_shown_however_small_its_p_value():
     scores = {"real": [1] * 60, "same": [1] * 60, "swap": [0] * 10 + [1] * 50}
     predictions = pd.concat(
         pd.DataFrame(
@@ -205,7 +206,74 @@ def test_the_p_value_is_said_to_decide_beside_an_interval_that_includes_zero():
         predictions, {"real": None, "same": "real", "swap": "real"}, "hit", []
     )
     shown = TableResult("arms", "", (), table.reset_index())._repr_html_()
-    assert "decides: swap (the interval includes zero but p = 0.002)." in shown
+    p_groups = ttest_1samp([-1, 0, 0, 0, 0, 0], 0).pvalue
+    assert f"swap (not shown: p = 0.002, but p_groups = {p_groups:.2g} when" in shown
+
+
+@pytest.mark.parametrize(
+    ("effect", "expected"),
+    [
+        ((0.01, 0.3, 0.001, 0.07), "(not shown: p = 0.001, but p_groups = 0.07 when"),
+        ((-0.01, 0.3, 0.001, 0.04), "(shown: the interval includes zero but p = 0.04)"),
+        ((0.01, 0.3, 0.125, 0.04), "(not shown: the interval excludes zero but p = 0.12)"),
+        ((0.01, 0.3, 0.001, 0.04), None),
+        ((-0.01, 0.3, 0.125, 0.04), None),
+    ],
+)
+def test_the_larger_p_value_decides(effect, expected):
+    notes = deciding_notes(pd.DataFrame([effect], columns=EFFECT).assign(condition="swap"))
+    assert [expected in note for note in notes] == ([True] if expected else [])
+    low, _, *tests = effect
+    status = above_zero(Difference(0.1, *effect))
+    assert (status == "replicated") == (low > 0 and max(tests) < 0.05)
+    assert ("p_groups" in status) == (tests[1] > 0.05)
+
+
+def test_a_verdict_that_rests_on_p_value_alone_says_so():
+    examples = in_groups(25)
+    own = {example.id: example.answers[0] for example in examples}
+    fragile = [example.id for example in examples[:12]]
+    tokens = dict(zip(own, colour_token(examples), strict=True))
+
+    def answer(rows):
+        return [
+            "none"
+            if row.soft_tokens is None
+            or (row.id in fragile and row.soft_tokens.argmax() != tokens[row.id].argmax())
+            else own[row.id]
+            for row in rows
+        ]
+
+    audit = wb.audit(wrapped(answer, test=examples), interventions=[])
+    swap = audit.conditions.loc[audit.verdict.condition]
+    assert swap.p_value < 0.05 < swap.p_groups
+    assert audit.verdict.used
+    for shown in (audit.verdict.explanation, wb.compare(audit, audit).notes[-1]):
+        assert "rests on p_value alone" in shown
+        assert f"p_groups = {swap.p_groups:.2g}" in shown
+    assert "graph_swap (not shown" in audit.caption
+
+
+@pytest.mark.parametrize("groups", [9, 15, 30])
+def test_a_token_that_is_a_category_is_not_said_to_be_recognised(groups):
+    audit = wb.audit(wrapped(test=in_groups(groups)), interventions=[])
+    assert "graph" in audit.verdict.encodes or groups == 9
+    assert not said(audit, "recognising")
+
+
+def test_adapter_analyses_name_few_groups_and_the_audit_warns_once(chat_lm, demo, bank):
+    few, options = demo[:6], {"max_new_tokens": 1}
+    words = f"only {len(set(few.groups))} independent groups"
+    for analysis in (wb.adapters.arms, wb.adapters.specificity):
+        assert any(words in note for note in analysis(chat_lm, few, bank, **options).notes)
+    options |= {"hypernetwork_steps": 0, "text_encoder": embed, "transfer": {"again": few}}
+    audit = wb.audit_parametric(chat_lm, few, bank=bank, stress=["transfer", "noise"], **options)
+    assert len(said(audit, words)) == 1
+    assert not list(group_notes(toy_examples(20)))
+
+    doubtful = audit.arms.table.assign(p_value=0.001, p_groups=0.2)
+    caption = replace(audit, arms=replace(audit.arms, table=doubtful)).caption
+    assert caption.endswith("judge by the interval alone.")
 
 
 def test_cut_and_alike_answers_are_warned_of(lm, chat_lm, demo, bank):

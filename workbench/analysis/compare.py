@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.analysis.comparison import disagree, disagreement
+from workbench.analysis.comparison import ALPHA, DECIDING_RULE, EFFECT, ruling
 from workbench.analysis.stored import load_audit
 from workbench.analysis.table_result import NotedTable
 from workbench.analysis.tokens.result import Audit
@@ -88,9 +88,7 @@ def compare(*audits: Any) -> Comparison:
         notes.append("They were scored on different examples; a seed also draws the split.")
     if "data_id" in differing and any(name.endswith("seed") for name in differing):
         notes.append(_NOT_POOLED)
-    for name, audit in named.items():
-        if disagree(*(effect := _swap(audit)[["delta_low", "delta_high", "p_value"]])):
-            notes.append(f"For the swap in {name}, {disagreement(*effect)}. The p-value decides.")
+    notes += filter(None, (_swap_note(name, audit) for name, audit in named.items()))
     return Comparison(
         "compare",
         "Runs side by side",
@@ -127,6 +125,16 @@ def _swap(audit: Any) -> pd.Series:
     if isinstance(audit, Audit):
         return audit.conditions.loc[audit.verdict.condition]
     return audit.specificity.table.set_index("condition").loc["other"]
+
+
+def _swap_note(name: str, audit: Any) -> str:
+    swap = _swap(audit)
+    if not (text := ruling(*swap[EFFECT])):
+        return ""
+    note = f"{DECIDING_RULE}. For the swap in {name}, it is {text}."
+    if isinstance(audit, Audit) and audit.verdict.used and swap["p_groups"] >= ALPHA:
+        return f"{note} That run's verdict rests on p_value alone."
+    return note
 
 
 def _token_measures(audit: Audit) -> dict[str, Any]:

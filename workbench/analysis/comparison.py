@@ -14,6 +14,9 @@ MIN_DROP = 0.02
 # A smaller change in NLL, in nats, may be significant but is too small to speak of. The noise that
 # a run measures can raise this floor: see nll_noise.py.
 NLL_FLOOR = 1e-3
+# The columns that `ruling` takes.
+EFFECT = ["delta_low", "delta_high", "p_value", "p_groups"]
+DECIDING_RULE = "The larger of p_value and p_groups decides whether a difference from zero is shown"
 _COLUMNS = [
     *("reference", "score", "low", "high", "delta", "delta_low", "delta_high"),
     *("p_value", "p_holm", "p_groups", "outputs_changed"),
@@ -91,31 +94,48 @@ def disagree(low: float, high: float, p_value: float) -> bool:
     return bool(pd.notna(p_value) and (low > 0 or high < 0) != (p_value < ALPHA))
 
 
-def disagreement(low: float, high: float, p_value: float) -> str:
-    side = "excludes" if low > 0 or high < 0 else "includes"
-    return f"the interval {side} zero but {p_text(p_value)}"
+def rests_on_independence(p_value: float, p_groups: float) -> bool:
+    """Whether only McNemar's test finds the effect. It takes related examples as independent."""
+    return bool(p_value < ALPHA <= p_groups)
+
+
+def deciding_p_text(p_value: float, p_groups: float) -> str:
+    """The p-value, or `p_groups` by name where it overrules that."""
+    if rests_on_independence(p_value, p_groups):
+        return f"p_groups = {p_groups:.2g}"
+    return p_text(p_value)
+
+
+def ruling(low: float, high: float, p_value: float, p_groups: float) -> str:
+    """Whether an effect is shown, and why. Empty if its interval and its tests leave no doubt."""
+    if rests_on_independence(p_value, p_groups):
+        return (
+            f"not shown: {p_text(p_value)}, but {deciding_p_text(p_value, p_groups)} "
+            "when related examples count as one"
+        )
+    if not disagree(low, high, p_value):
+        return ""
+    if p_value >= ALPHA:
+        return f"not shown: the interval excludes zero but {p_text(p_value)}"
+    return f"shown: the interval includes zero but {p_text(max(p_value, p_groups))}"
 
 
 def deciding_notes(table: pd.DataFrame) -> list[str]:
-    """Say which decides, if a row's interval and its p-value disagree.
+    """Say which effects are shown, of those whose interval and tests disagree.
 
     Rows are named by their task and condition. A table without effects gets no note.
     """
-    names = table.filter(["task", "condition"])
+    names = [" ".join(map(str, name)) for name in table.filter(["task", "condition"]).to_numpy()]
+    # The test of NLL is over groups already.
+    of_nll = ["nll_delta_low", "nll_delta_high", "nll_p_value", "nll_p_value"]
     found: list[str] = []
-    for prefix, p_column, what in (("", "p_value", ""), ("nll_", "nll_p_value", " in NLL")):
-        columns = [f"{prefix}delta_low", f"{prefix}delta_high", p_column]
+    for what, columns in (("", EFFECT), (" in NLL", of_nll)):
         if set(columns) <= set(table):
+            rulings = (ruling(*effect) for effect in table[columns].astype(float).to_numpy())
             found += [
-                f"{' '.join(map(str, name))}{what} ({disagreement(*effect)})"
-                for name, effect in zip(
-                    names.to_numpy(), table[columns].astype(float).to_numpy(), strict=True
-                )
-                if disagree(*effect)
+                f"{name}{what} ({text})" for name, text in zip(names, rulings, strict=True) if text
             ]
-    if not found:
-        return []
-    return [f"Where interval and p-value disagree, the p-value decides: {preview(found, 4)}."]
+    return [f"{DECIDING_RULE}: {preview(found, 4)}."] if found else []
 
 
 def p_text(p_value: float) -> str:

@@ -18,6 +18,7 @@ from workbench.analysis.adapters.answering import (
 from workbench.analysis.adapters.cautions import (
     bank_cautions,
     cut_notes,
+    group_notes,
     label_notes,
     warn_of_leaks,
 )
@@ -96,6 +97,7 @@ def run_arms(
     notes = (
         reading_note(score, table, nll_noise),
         *filter(None, [rounding_caution(answerer.lm)]),
+        *group_notes(examples),
         *cut_notes(table),
         *label_notes(predictions, examples),
         *bank_cautions(examples, bank),

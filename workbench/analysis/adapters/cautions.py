@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from probes._cautions import ENOUGH_GROUPS
 from workbench.analysis.scores import closed_labels, named_label
 from workbench.data.dataset import Dataset
 from workbench.errors import preview, warn
@@ -12,6 +13,15 @@ from workbench.text import words
 
 # A share of outputs that is too small to speak of.
 _FEW = 0.02
+FEW_GROUPS = (
+    f"With fewer than {ENOUGH_GROUPS}, intervals are too narrow, and the tests can miss a real "
+    "effect of the adapters."
+)
+
+
+def group_notes(examples: Dataset) -> Iterator[str]:
+    if (groups := len(set(examples.groups))) < ENOUGH_GROUPS:
+        yield f"The examples form only {groups} independent groups. {FEW_GROUPS}"
 
 
 def cut_notes(table: pd.DataFrame) -> Iterator[str]:

@@ -10,13 +10,17 @@ from probes.paired import Difference, Estimate, mean_interval, paired_difference
 from workbench.analysis.adapters.answering import METRIC
 from workbench.analysis.adapters.dynamic import Dynamic
 from workbench.analysis.adapters.pks import PKS
-from workbench.analysis.comparison import ALPHA, p_text
+from workbench.analysis.comparison import ALPHA, deciding_p_text
 
 # "Near" is within this much has_answer, and "nearly identical" at or above this cosine.
 MARGIN = 0.05
 IDENTICAL = 0.9
 # A hypernetwork with a larger relative error has not been trained enough to stand for DyP-RAG.
 UNFITTED = 0.9
+NEAR_RULE = (
+    f"Whether an arm is near vanilla (within {MARGIN}) is a matter of size, which the findings "
+    "judge by the interval alone."
+)
 
 
 def findings_table(
@@ -88,10 +92,12 @@ def _gap(predictions: pd.DataFrame, first: str, second: str) -> Estimate:
 
 
 def above_zero(estimate: Estimate) -> str:
-    """By the interval, unless the test of a difference does not bear it out."""
+    """By the interval, unless either test of a difference does not bear it out."""
     excludes_zero = estimate.low > 0 or estimate.high < 0
-    if excludes_zero and isinstance(estimate, Difference) and estimate.p_value >= ALPHA:
-        return f"unresolved ({p_text(estimate.p_value)} decides)"
+    if excludes_zero and isinstance(estimate, Difference):
+        tests = estimate.p_value, estimate.p_groups
+        if max(tests) >= ALPHA:
+            return f"unresolved ({deciding_p_text(*tests)} decides)"
     return (
         "replicated"
         if estimate.low > 0
@@ -102,6 +108,7 @@ def above_zero(estimate: Estimate) -> str:
 
 
 def near_zero(estimate: Estimate) -> str:
+    """By the interval alone: a p-value says nothing of how large a gap is."""
     if estimate.low > -MARGIN and estimate.high < MARGIN:
         return "replicated"
     return "not replicated" if estimate.low > MARGIN or estimate.high < -MARGIN else "unresolved"

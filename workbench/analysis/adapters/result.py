@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.adapters.arms import disagreements
+from workbench.analysis.adapters.cautions import FEW_GROUPS
+from workbench.analysis.adapters.findings import NEAR_RULE
 from workbench.analysis.adapters.pks import PKS
 from workbench.analysis.adapters.similarity import Similarity
 from workbench.analysis.adapters.specificity import Specificity
@@ -82,7 +84,9 @@ class ParametricAudit:
         """What tilts the comparison of the arms, on the questions and on the transfer tasks."""
         # The first note names the score. The noise test's cautions would repeat the arms'.
         results = (self.arms, self.stress.get("transfer"))
-        return tuple(note for own in results if own is not None for note in own.notes[1:])
+        notes = [note for own in results if own is not None for note in own.notes[1:]]
+        said_again = [note for note in notes if FEW_GROUPS in note][1:]
+        return tuple(note for note in notes if note not in said_again)
 
     def to_frame(self) -> pd.DataFrame:
         return self.arms.to_frame()
@@ -128,7 +132,10 @@ class ParametricAudit:
         caption = (
             "{model} on {data}: {examples} questions and {passages} passages. Score: has_answer."
         )
-        return " ".join([caption.format(**self.setup), *deciding_notes(self.arms.table)])
+        notes = deciding_notes(self.arms.table)
+        if notes and self.findings["measure"].str.endswith("- vanilla").any():
+            notes.append(NEAR_RULE)
+        return " ".join([caption.format(**self.setup), *notes])
 
     def __repr__(self) -> str:
         tables = (

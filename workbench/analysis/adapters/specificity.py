@@ -14,7 +14,12 @@ from workbench.analysis.adapters.answering import (
     sources,
     with_passages,
 )
-from workbench.analysis.adapters.cautions import bank_cautions, label_notes, warn_of_leaks
+from workbench.analysis.adapters.cautions import (
+    bank_cautions,
+    group_notes,
+    label_notes,
+    warn_of_leaks,
+)
 from workbench.analysis.comparison import ALPHA, MIN_DROP, deciding_notes, p_text, score_dropped
 from workbench.analysis.nll_noise import nll_floor, noise_cautions, noise_note
 from workbench.analysis.outcomes import answer_notes
@@ -112,6 +117,7 @@ def run_specificity(answerer: Answerer, examples: Dataset, bank: Bank, seed: int
         *deciding_notes(table),
         *([] if nll_noise is None else [noise_note("own", nll_noise)]),
         *noise_cautions(by_name, nll_noise),
+        *group_notes(examples),
         *label_notes(predictions, examples),
         *bank_cautions(examples, bank),
         *answer_notes(predictions, examples),

@@ -17,7 +17,7 @@ from workbench.analysis.adapters.answering import (
     with_passages,
 )
 from workbench.analysis.adapters.arms import arm_conditions, run_arms
-from workbench.analysis.adapters.cautions import cut_notes, label_notes, warn_of_leaks
+from workbench.analysis.adapters.cautions import cut_notes, group_notes, label_notes, warn_of_leaks
 from workbench.analysis.comparison import deciding_notes
 from workbench.analysis.nll_noise import noise_cautions
 from workbench.analysis.outcomes import answer_notes
@@ -74,6 +74,7 @@ def run_noise(answerer: Answerer, examples: Dataset, bank: Bank, seed: int) -> T
     score = "Score: has_answer. After the slash: which passages were replaced. Each delta is against vanilla."
     notes = (
         reading_note(score, table, nll_noise),
+        *group_notes(examples),
         *cut_notes(table),
         *label_notes(predictions, examples),
         *answer_notes(predictions, examples),

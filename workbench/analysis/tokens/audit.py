@@ -11,7 +11,7 @@ import torch
 
 from workbench import workers
 from workbench.analysis.audit_folder import finished_audit
-from workbench.analysis.comparison import ALPHA, compare_conditions, p_text
+from workbench.analysis.comparison import ALPHA, compare_conditions, deciding_p_text, p_text
 from workbench.analysis.geometry import (
     COLLAPSE_THRESHOLD,
     Geometry,
@@ -240,10 +240,11 @@ def _cautions(
     subject: Subject, real: pd.Series, swap: pd.Series, fixed: pd.Series, used: bool
 ) -> Iterable[str]:
     examples, history = subject.examples, subject.model.history
-    if not (fixed["delta"] < 0 and fixed["p_value"] < ALPHA):
+    tests = fixed["p_value"], fixed["p_groups"]
+    if not (fixed["delta"] < 0 and max(tests) < ALPHA):
         yield (
             f"The model ({real['score']:.3f}) is not shown to beat the best fixed answer "
-            f"({fixed['score']:.3f}, {p_text(fixed['p_value'])}), so its interventions show little."
+            f"({fixed['score']:.3f}, {deciding_p_text(*tests)}), so its interventions show little."
         )
     if subject.model._known_lm and (coarse := rounding_caution(subject.model.lm)):
         yield coarse

@@ -31,8 +31,10 @@ from workbench.progress import progress_bar
 MIN_EFFECT = 0.1
 # Enough for one of seven probes to stay significant after Holm's correction.
 PERMUTATIONS = 199
-# A token that recurs in this many groups stands for a category, and not for one example.
+# A token, question or graph that recurs in this many groups is a category, and not one example.
 _GROUPS_OF_A_CATEGORY = 10
+# A share of repeated examples that is too small to explain a finding.
+_FEW_REPEATS = 0.05
 _COLUMNS = [
     "target",
     "kind",
@@ -214,10 +216,15 @@ def _with_cautions(
     elif not (table["kind"] == "graph").any():
         none = "No probe could test whether the token holds the graph."
         cautions.append(" ".join([none, *decoding._left_out_notes()]))
+    # Different inputs with one token show that it holds a category, such as the graph's colour.
+    questions_repeat = _repeat([example.question for example in examples], examples.groups)
+    graphs_repeat = _repeat([example.graph.triples for example in examples], examples.groups)
     recognised = [
         name
-        for name in table.loc[table["found"], "target"]
-        if (sweep := sweeps[name]) is not None and sweep._has_repeats
+        for name, kind in table.loc[table["found"], ["target", "kind"]].to_numpy()
+        if (sweep := sweeps[name]) is not None
+        and sweep._has_repeats
+        and (graphs_repeat if kind == "graph" else questions_repeat)
     ]
     if recognised and len(np.unique(tokens, axis=0)) * _GROUPS_OF_A_CATEGORY > groups:
         cautions.append(
@@ -234,6 +241,12 @@ def _with_cautions(
             "probes.sweep with metric='balanced_accuracy'."
         )
     return replace(decoding, _cautions=tuple(cautions))
+
+
+def _repeat(inputs: Sequence[object], groups: Sequence[object]) -> bool:
+    """Whether many inputs recur in other groups, though in too few to be a category."""
+    spread = pd.Series(groups).groupby(list(map(repr, inputs))).transform("nunique")
+    return bool(spread.between(2, _GROUPS_OF_A_CATEGORY - 1).mean() > _FEW_REPEATS)
 
 
 def _aligned(source: Any, data: Dataset) -> tuple[np.ndarray, Dataset]:

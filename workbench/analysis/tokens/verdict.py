@@ -7,10 +7,12 @@ import pandas as pd
 
 from workbench.analysis.comparison import (
     ALPHA,
+    DECIDING_RULE,
+    EFFECT,
     MIN_DROP,
-    disagree,
-    disagreement,
     p_text,
+    rests_on_independence,
+    ruling,
     score_dropped,
 )
 from workbench.analysis.geometry import Geometry
@@ -133,10 +135,14 @@ def _use_reason(used: bool, swap: pd.Series, before: float, floor: float) -> str
 
 
 def _what_decides(used: bool, swap: pd.Series) -> str:
-    """A further sentence, if the interval or the p-value alone suggests the other finding."""
-    effect = swap[["delta_low", "delta_high", "p_value"]]
-    if disagree(*effect):
-        return f" Here {disagreement(*effect)}. The p-value decides."
-    if not used and swap["delta"] < 0 and swap["p_value"] < ALPHA:
+    """A further sentence, if the interval or one of the tests suggests the other finding."""
+    if used and rests_on_independence(swap["p_value"], swap["p_groups"]):
+        return (
+            " This finding rests on p_value alone, which takes the examples as independent. When "
+            f"related examples count as one, the drop is not shown (p_groups = {swap['p_groups']:.2g})."
+        )
+    significant = max(swap["p_value"], swap["p_groups"]) < ALPHA
+    if not used and swap["delta"] < 0 and significant:
         return f" The drop is significant, but not over the {100 * MIN_DROP:.0f} points that count."
-    return ""
+    text = ruling(*swap[EFFECT])
+    return f" {DECIDING_RULE}. Here it is {text}." if text else ""
