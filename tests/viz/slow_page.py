@@ -7,14 +7,14 @@ from playwright.sync_api import Error, expect
 from tests.viz.lab import ROOT, SETUP, Notebook, new_notebook
 
 # The page freezes for over 2 s whenever it is about to load a widget's script, as a busy one may.
-FREEZE = """{
+FREEZE = """(() => {
     const create = URL.createObjectURL;
     URL.createObjectURL = (blob) => {
         const end = performance.now() + (blob.type === "text/javascript" ? 2100 : 0);
         while (performance.now() < end);
         return create(blob);
     };
-}"""
+})()"""
 # Each result, a control's label and its setting, and the three values that it goes through.
 EXPLORERS = {
     "tokens": ("audits", "Method", "method", "list(audits)"),

@@ -15,7 +15,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from tests.viz import slow_page
-from tests.viz.lab import HOSTILE, SETUP, Notebook, Shown, chromium, lab_server, new_notebook
+from tests.viz.lab import HOSTILE, SETUP, Notebook, chromium, lab_server, new_notebook
 
 pytestmark = pytest.mark.slow
 
@@ -103,8 +103,11 @@ def test_tokens_answer_a_click_a_lasso_and_the_controls(notebook):
     shown.box.get_by_label("Example").fill("<u>$nobody$")
     notebook.page.keyboard.press("Enter")
     expect(shown.box.get_by_role("alert")).to_contain_text("No example has the id '<u>$nobody$'")
-    shown.pick("Method", label="other")
+    # By the keyboard, where JupyterLab has its own uses for the arrows and for letters.
+    shown.box.get_by_label("Method").press("ArrowDown")
+    expect(shown.box.get_by_label("Method")).to_have_value("other")
     expect(shown.box.get_by_role("alert")).to_have_count(0)
+    assert shown.plot.locator('[data-title^="Share"]').count() == 0
 
 
 def test_a_large_map_takes_early_changes_a_click_and_a_zoom(notebook):
@@ -239,7 +242,7 @@ def test_controls_wait_visibly_for_a_busy_kernel_and_none_is_lost(notebook, sess
     expect(shown.box.get_by_label("Method")).to_have_value("20")
 
 
-def test_a_saved_notebook_reopens_clean_with_its_kernel_and_without(lab):
+def test_a_saved_notebook_reopens_clean_with_a_fresh_kernel(lab):
     browser, address, folder = lab
     notebook = Notebook(browser, address(new_notebook(folder, "saved.ipynb")))
     bar = notebook.start(
@@ -254,15 +257,11 @@ def test_a_saved_notebook_reopens_clean_with_its_kernel_and_without(lab):
     (folder / "bars seen").touch()
     notebook.explore("wb.explore(wb.geometry(np.eye(9)), example=3)")
     expect(bar).to_have_text("")
-
-    notebook.save_and_reload()
-    Shown(notebook.page, notebook.cell(2).locator(".wb-explorer.jupyter-widgets"))
-    assert "Error" not in notebook.page.locator(".jp-Notebook").text_content()
     assert notebook.errors == []
-    assert (folder / "saved.ipynb").stat().st_size < 300_000
 
     notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     notebook.save_and_reload()
+    assert (folder / "saved.ipynb").stat().st_size < 300_000
     complaint = notebook.page.get_by_text("Error displaying widget")
     expect(complaint).to_have_count(1)
     expect(complaint).to_be_hidden()

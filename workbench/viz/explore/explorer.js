@@ -9,10 +9,9 @@ const PLOTLY_CONFIG = {
   modeBarButtonsToRemove: ["resetScale2d", "zoomIn2d", "zoomOut2d"],
   doubleClick: "autosize",
 };
-// Without data-lm-suppress-shortcuts, JupyterLab takes keys that are typed into a control as commands.
 const SKELETON = `
   <div class="wb-heading"></div>
-  <div class="wb-controls" data-lm-suppress-shortcuts></div>
+  <div class="wb-controls"></div>
   <div class="wb-status"></div>
   <div class="wb-body">
     <div class="wb-busy" role="status" hidden></div>
@@ -50,6 +49,8 @@ class Control {
     this.kind = kind;
     this.input = kind === "menu" ? element("select") : element("input", { type: types[kind] });
     this.input.setAttribute("aria-label", label);
+    // JupyterLab would take keys as commands, so that "dd" in a menu would delete the cell.
+    this.input.setAttribute("data-lm-suppress-shortcuts", "");
     if (placeholder) this.input.placeholder = placeholder;
     this.readout = element("output");
     const className = `wb-control wb-${kind}${wide ? " wb-wide" : ""}`;
