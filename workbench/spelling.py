@@ -11,11 +11,15 @@ UNSPACED_LETTER = (
     r"&&[\p{L}\p{Nl}]]"
 )
 # A letter, digit or accent of any other script.
-SPACED_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED_LETTER}]"
+SPACED_CHARACTER = (
+    rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED_LETTER}--\p{{Line_Break=Complex_Context}}]"
+)
 # Unlike "-" and "/", these two are no punctuation, so they stay inside their word.
 MINUS, FRACTION_SLASH = "\u2212", "\u2044"
 
-_EM_DASH = "\u2014"
+_EM_DASH, _STAR = "\u2014", "\u2217"
+# Words such as "is" and "to", after which a number may open with its sign or its point.
+_BEFORE_A_NUMBER = "到至是为為和与與或はがと는은"
 _GRADE = r"(?i:[a-z]|ab|rh|a{2,3}|b{2,3}|c{2,3})"
 
 
@@ -30,7 +34,9 @@ _BEFORE_NFKC = [
     (pattern(r"(?<=\d)(?=[₀-₉])"), "_"),
     (pattern(r"(?<=\d)(?=[¼-¾⅐-⅞])"), " "),
     (pattern(r"(?<=(?<!\d)\d{1,3})[\xa0\u2009\u202f](?=\d{3}(?!\d))"), ""),
-    (pattern(r"\uff0c(?!0\d\d)|[、،]"), ", "),
+    (pattern(r"[、،]"), ", "),
+    # An en dash is no sign after a number, or between a word and a year.
+    (pattern(r"(?<=\d )\u2013|(?<=\w )\u2013(?=\d{4})"), _EM_DASH),
     (pattern(r"[。।\u06d4]"), ". "),
     (pattern(r"[™®©]"), " "),
     (pattern(r"[\u2018\u2019\u02bb\u02bc\xb4]"), "'"),
@@ -48,35 +54,37 @@ _THOUSANDS = pattern(
     # Plain spaces also part numbers, but no number of its own starts with a zero.
     r"|(?: \d{3}){0,4} 0\d\d(?: \d{3})*)(?!\d)"
 )
+_LATEX_FRACTION = pattern(r"\\[dt]?frac\{([^{}]+)\}\{([^{}]+)\}")
+# Not part of the date 5/12/1990.
+_SLASHED = pattern(r"(?<![\d/]|\d/ |\d / )(\d+|(?<!\p{L})\p{Ll}) ?/ ?(\d++)(?! ?/ ?\d)")
+_YEARS = range(1001, 2100)
 _NUMBERS = [
-    # A decimal comma, but not the list 1,2,3.
-    (pattern(r"(?<=(?<![\d.]|\d,)\d+),(?=\d\d?(?!\d|[.,]\d))"), "."),
-    (pattern(rf"(?<!{SPACED_CHARACTER}|[.)\]])\.(?=\d)"), "0."),
-    # A fraction, but not the date 5/12/1990 or the season 1990/91.
-    (
-        pattern(r"(?<![\d/]|\d/ |\d / )(?!(?:1[5-9]|20)\d\d ?/ ?\d\d)(\d+) ?/ ?(\d++)(?! ?/ ?\d)"),
-        rf"\1{FRACTION_SLASH}\2",
-    ),
-    (pattern(rf"(?<=(?<![\d.{FRACTION_SLASH}])\d{{1,3}})[ -](?=\d{FRACTION_SLASH})"), "+"),
-    # A dash is a range after a word, a unit or a year, as in 5%-9%, 3月-5月 and 1990 -1995.
     (
         pattern(
-            rf"(?<!{SPACED_CHARACTER}|[-{_EM_DASH}%°.)\]]|\d{{4}} "
-            rf"|\d[{UNSPACED_LETTER}--[到至是为為和与與或はがと는은]])"
-            rf"[-{_EM_DASH}](\p{{Sc}}?)(?=\d)"
+            rf"(?<!{SPACED_CHARACTER}|[.)\]]|[{UNSPACED_LETTER}--[{_BEFORE_A_NUMBER}]])\.(?=\d)"
+        ),
+        "0.",
+    ),
+    (pattern(rf"(?<=(?<![\d.{FRACTION_SLASH}])\d{{1,3}})[ -](?=\d{FRACTION_SLASH})"), "+"),
+    # A dash is a range after a word or a unit, as in 5%-9% and 3月-5月.
+    (
+        pattern(
+            rf"(?<!{SPACED_CHARACTER}|[-%°]|\d[{UNSPACED_LETTER}--[{_BEFORE_A_NUMBER}]])"
+            r"-(\p{Sc}?)(?=\d)"
         ),
         rf"\1{MINUS}",
     ),
     (pattern(r"(?<=\d[eE])-(?=\d)"), MINUS),
     (pattern(r"(?<=\p{L})\^(?=\d)"), ""),
-    (pattern(r"(?i)(?<=\d) ?per ?cent\b"), "%"),
     (pattern(r"<=(?= ?\d)"), "≤"),
     (pattern(r">=(?= ?\d)"), "≥"),
 ]
-# Not the dash after an option's letter that opens the text, as in "B- Oslo".
+# Not the dash after an option's letter, as in "B- Oslo".
 _GRADE_MINUS = pattern(
-    rf"(?<=(?<!{SPACED_CHARACTER}|['-]){_GRADE})-(?!{SPACED_CHARACTER}|[->]|(?<=^\s*.-) [\p{{Lu}}\d])"
+    rf"(?<=(?<!{SPACED_CHARACTER}|['-]){_GRADE})-(?!{SPACED_CHARACTER}|[->]|(?<=\b.-) [\p{{Lu}}\d])"
 )
+# The grade A*. Emphasis would need a second asterisk.
+_GRADE_STAR = pattern(rf"(?<=(?<!{SPACED_CHARACTER})[A-Z])\*(?!{SPACED_CHARACTER})")
 _DIGIT = pattern(r"\d")
 
 
@@ -98,8 +106,23 @@ def standard_spelling(text: str) -> str:
     A dash that is a sign, as in -5 and A-, becomes `MINUS`, and a fraction gets `FRACTION_SLASH`.
     """
     text = plain_characters(text)
+    text = _LATEX_FRACTION.sub(rf"\1{FRACTION_SLASH}\2", text) if "\\" in text else text
     if _DIGIT.search(text):
         text = _THOUSANDS.sub(lambda number: "".join(_DIGIT.findall(number[0])), text)
+        text = _SLASHED.sub(_fraction_or_date, text)
         for found, replacement in _NUMBERS:
             text = found.sub(replacement, text)
+    text = _GRADE_STAR.sub(_STAR, text) if text.count("*") == 1 else text
     return _GRADE_MINUS.sub(MINUS, text) if "-" in text else text
+
+
+def _fraction_or_date(slashed: regex.Match[str]) -> str:
+    """12/1995, 1066/1067 and 1914/18 are dates, but 1500/25 and 1/1000 are fractions."""
+    first, second = slashed.groups()
+    if first.isdecimal() and len(first) <= 4 and len(second) <= 4:
+        is_span = (
+            int(first) in _YEARS and len(second) == 2 and (int(second) - int(first)) % 100 < 10
+        )
+        if is_span or int(second) in _YEARS:
+            return slashed[0]
+    return f"{first}{FRACTION_SLASH}{second}"

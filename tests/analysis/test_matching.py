@@ -25,7 +25,6 @@ def scored(metrics, output, gold):
         ("\uff0d\uff15", "-5"),
         ("-.5", "\u22120.5"),
         (".5", "0.5"),
-        ("3,5", "3.5"),
         ("A\u2212", "a-"),
         ("U.S.", "US"),
         ("the U.S.A", "USA"),
@@ -57,7 +56,21 @@ def scored(metrics, output, gold):
         ("1990\u201391", "1990/91"),
         ("1990 \u20131995", "1990-1995"),
         ("5%\u201310%", "5 % - 10 %"),
-        ("50 percent", "50%"),
+        ("50", "50%"),
+        ("10 500", "10500"),
+        ("3\uff0c500", "3500"),
+        ("\\frac{1}{2}", "1/2"),
+        ("J K Rowling", "J. K. Rowling"),
+        ("j_k_rowling", "J. K. Rowling"),
+        ("a_a_milne", "A. A. Milne"),
+        ("George H.W. Bush", "george_h_w_bush"),
+        ("Washington D C", "Washington D.C."),
+        ("o_brien", "O'Brien"),
+        ("O`Brien", "O'Brien"),
+        ("O\u2032Brien", "O'Brien"),
+        ("Ph. D.", "Ph.D."),
+        ("Dr.No", "Dr. No"),
+        ("北京\uff0c中国", "北京 中国"),
         ("5 °C", "5℃"),
         ("$5", "5"),
         ("1,000,000", "10,00,000"),
@@ -89,7 +102,7 @@ def test_spellings_of_one_answer_are_equal(one, other):
         ("5", ".5"),
         ("5", "\u22125"),
         ("5", "-$5"),
-        ("5", "3,5"),
+        ("A", "A*"),
         ("5", "1e-5"),
         ("102", "10²"),
         ("10", "10²"),
@@ -104,7 +117,16 @@ def test_spellings_of_one_answer_are_equal(one, other):
         ("1.2.3", "1.2"),
         ("10 000", "10"),
         ("5'10\"", "510"),
-        ("100\uff0c200", "100200"),
+        ("π/2", "2"),
+        ("x/2", "2"),
+        ("\\frac{1}{2}", "2"),
+        ("1500/25", "25"),
+        ("1/1000", "1000"),
+        ("불가능", "가능"),
+        ("ไม่ใช่", "ใช่"),
+        ("มาก", "มา"),
+        ("count\\_of\\_turin", "turin"),
+        ("at&t_stadium", "at"),
         ("€5", "$5"),
         ("vittorio_emanuele_count_of_turin", "turin"),
         ("saxe-coburg_and_gotha", "saxe"),
@@ -131,7 +153,8 @@ def test_other_answers_and_parts_of_one_score_nothing(one, other):
         ("1990年-1995年", "1995年"),
         ("答案是A。", "A"),
         ("答案是united_kingdom。", "united kingdom"),
-        ("เมืองหลวงคือกรุงเทพครับ", "กรุงเทพ"),
+        ("เมืองหลวงคือ กรุงเทพ ครับ", "กรุงเทพ"),
+        ("อุณหภูมิ-5องศา", "-5"),
         ("수도는 서울입니다", "서울"),
         ("राजधानी दिल्ली है।", "दिल्ली"),
         ("Ada's film", "Ada"),
@@ -146,7 +169,24 @@ def test_other_answers_and_parts_of_one_score_nothing(one, other):
         ("on 5/12/1990", "1990"),
         ("No.5", "5"),
         ("5%-10%", "10%"),
-        ("50%", "50"),
+        ("50 percent", "50%"),
+        ("12/1995", "1995"),
+        ("1066/1067", "1066"),
+        ("1914/18", "1914"),
+        ("10 500", "500"),
+        ("Answer \u20145", "5"),
+        ("Paris \u20131990", "1990"),
+        ("It is \u20135", "-5"),
+        ("A.-5", "-5"),
+        ("In 2020 -5", "-5"),
+        ("是的.2008年", "2008"),
+        ("答案是.5", "0.5"),
+        ("nationality(united_kingdom)", "united_kingdom"),
+        ("united_kingdom.The", "united_kingdom"),
+        ("london.united_kingdom", "united_kingdom"),
+        ("ada--united_kingdom", "united_kingdom"),
+        ("答案是北京_大学", "北京_大学"),
+        ("他说你好\uff0c世界", "你好\uff0c世界"),
         ("<5", "5"),
         ("x=-5", "-5"),
         ("-5°C", "-5"),
@@ -162,7 +202,7 @@ def test_an_answer_is_found_in_a_longer_output(output, gold):
     assert scored(WHOLE, output, gold) == {0}
 
 
-@pytest.mark.parametrize(("output", "gold"), [("50", "50%"), (">5", "<5"), ("5", "<=5")])
+@pytest.mark.parametrize(("output", "gold"), [(">5", "<5"), ("5", "<=5")])
 def test_a_sign_of_the_gold_answer_is_required(output, gold):
     assert scored((*WHOLE, *PART), output, gold) == {0}
 
@@ -181,7 +221,14 @@ def test_a_sign_of_the_gold_answer_is_required(output, gold):
         "{} - Lisbon",
         "{}- Lisbon",
         "{} Lisbon",
+        "{} lisbon",
         "{} 42",
+        "*Answer: {}*",
+        "Answer: {}- Oslo",
+        "A Portuguese port: {}",
+        "{}, it is a (big) port",
+        "{}, it is a $5 fee",
+        "{}, it's a",
         "**{}** Lisbon",
         "Answer: {}",
         "Answer: {} Lisbon",
@@ -216,8 +263,35 @@ def test_the_article_is_not_option_a(output):
 
 def test_the_first_letter_named_is_the_choice():
     has_answer = scores.passage_scores([["A"], ["B"], ["D"], ["E"]])["has_answer"]
-    for metric in (scores.hit_at_1, has_answer):
-        assert [metric("C. Vitamin B", [gold]) for gold in "BC"] == [0, 1]
+    for output in ("C. Vitamin B", "C. B. Smith"):
+        assert [scored((*PART, has_answer), output, gold) for gold in "BC"] == [{0}, {1}]
+    assert scored((*PART, has_answer), "B. Vitamin A", "A") == {0}
+    assert scores.accuracy("A and C", ["A", "C"]) == 1
+
+
+def test_an_article_before_the_choice_is_no_label():
+    labels = scores.closed_labels([["A"], ["B"]])
+    assert scores.named_label("A Portuguese port, so B", labels) == ("b",)
+
+
+@pytest.mark.parametrize("letters", ["ABC", "AA", "A"])
+def test_an_option_that_is_never_gold_is_still_a_choice(letters):
+    has_answer = scores.passage_scores([[letter] for letter in letters])["has_answer"]
+    assert [has_answer(output, ["A"]) for output in ("D. Vitamin A", "A. Vitamin D")] == [0, 1]
+
+
+def test_a_comma_between_digits_parts_a_list():
+    assert scores.accuracy("5,7", ["5", "7"]) == scores.hit("ages 5,10", ["10"]) == 1
+
+
+@pytest.mark.parametrize(("output", "gold"), [("山东\uff0c京都", "东京"), ("北京_大学", "北京")])
+def test_characters_match_neither_across_a_comma_nor_as_part_of_a_name(output, gold):
+    assert scored((*WHOLE, *PART), output, gold) == {0}
+
+
+def test_token_f1_counts_initials_as_the_other_text_writes_them():
+    assert scores.token_f1("by J K Rowling", ["J. K. Rowling"]) == pytest.approx(6 / 7)
+    assert scores.token_f1("by JK Rowling", ["J. K. Rowling"]) == pytest.approx(4 / 5)
 
 
 @pytest.mark.parametrize("separator", [*"\uff0c、\uff1b،؛,;\uff5c", ", ", "\r\n"])
@@ -254,9 +328,24 @@ def test_distinct_answers_that_score_alike_are_named():
 @pytest.mark.parametrize(
     "answers",
     [
+        [["x²"], ["x2"]],
+        [["x²"], ["x₂"]],
+        [["\u2169"], ["X"]],
+        [["J K"], ["J. K."]],
+        [["US", "us"], ["US"], ["us"]],
+    ],
+)
+def test_any_two_spellings_that_score_alike_are_named_once(answers):
+    [note] = scores.alike_answer_notes(answers)
+    assert note.count(f'"{answers[-2][0]}" and "{answers[-1][0]}"') == 1
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
         [],
-        [["A"], ["A-"], ["A+"], ["5"], [".5"], ["102"], ["10²"]],
-        [["US", "U.S."], ["US"], ["U.S."]],
+        [["A"], ["A-"], ["A+"], ["A*"], ["5"], [".5"], ["102"], ["10²"]],
+        [["US", "U.S."], ["US"]],
         [["café"], ["cafe\u0301 "]],
     ],
 )

@@ -6,6 +6,7 @@ docs/scores.md has the rules.
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, islice
@@ -15,13 +16,23 @@ import pandas as pd
 from workbench.data.dataset import Dataset
 from workbench.errors import preview
 from workbench.spelling import plain_characters, standard_spelling
-from workbench.text import ARTICLES, Words, contains, find, overlap_words, words
+from workbench.text import (
+    ARTICLES,
+    OPTION_LETTERS,
+    Words,
+    contains,
+    equal,
+    find,
+    first_of,
+    overlap_words,
+    spellings,
+    words,
+)
 
 Score = Callable[[str, Sequence[str]], float]
 _ITEM_END = re.compile(r"[|\uff5c\n\r\u2028]")
 _CLAUSE_END = re.compile(r"[|\n.,;:!]")
 _MOST_LABELS = 3
-_OPTION_LETTERS: list[Words] = [(letter,) for letter in "abcdefghij"]
 # The ways to rule on a claim. Words in the same place mean the same.
 _WORDINGS = [
     tuple(map(words, wording))
@@ -42,13 +53,27 @@ def _items(output: str) -> list[Words]:
     return _distinct(_ITEM_END.split(output))
 
 
+def _held(text: Words, gold: Sequence[Words]) -> list[Words]:
+    """The gold answers in `text`. If just one is a letter, no other letter may be named before it."""
+    held = [answer for answer in gold if contains(text, answer)]
+    letters = [answer for answer in gold if answer in OPTION_LETTERS]
+    if len(letters) == 1 and first_of(text, OPTION_LETTERS) not in letters:
+        return [answer for answer in held if answer not in letters]
+    return held
+
+
+def _are_among(texts: Sequence[Words], others: Sequence[Words]) -> bool:
+    known = {spelling for other in others for spelling in spellings(other)}
+    return all(not known.isdisjoint(spellings(text)) for text in texts)
+
+
 def accuracy(output: str, answers: Sequence[str]) -> float:
     """The share of gold answers that occur in the output, as RoG and G-Retriever define it."""
     gold, items = (
         _distinct(answers),
         [words(output)] if any("|" in a for a in answers) else _items(output),
     )
-    return sum(any(contains(item, answer) for item in items) for answer in gold) / max(len(gold), 1)
+    return len({answer for item in items for answer in _held(item, gold)}) / max(len(gold), 1)
 
 
 def hit(output: str, answers: Sequence[str]) -> float:
@@ -67,23 +92,21 @@ def hit_at_1(output: str, answers: Sequence[str]) -> float:
     places = (
         find(said, answer)
         for answer in _distinct(answers)
-        if answer not in _OPTION_LETTERS or answer == _first_of(said, _OPTION_LETTERS)
+        if answer not in OPTION_LETTERS or answer == first_of(said, OPTION_LETTERS)
     )
     return float(any(place is not None and place < reach for place in places))
 
 
 def exact_match(output: str, answers: Sequence[str]) -> float:
     """Whether the output lists exactly the gold answers, in any order."""
-    items = set(_items(output))
-    return float(bool(items) and items == set(_items("|".join(answers))))
+    items, gold = _items(output), _items("|".join(answers))
+    return float(bool(items) and _are_among(items, gold) and _are_among(gold, items))
 
 
 def f1(output: str, answers: Sequence[str]) -> float:
     """The harmonic mean of `accuracy` and the share of listed items that hold a gold answer."""
     gold, items = _distinct(answers), _items(output)
-    precision = sum(any(contains(item, answer) for answer in gold) for item in items) / max(
-        len(items), 1
-    )
+    precision = sum(bool(_held(item, gold)) for item in items) / max(len(items), 1)
     return harmonic_mean(precision, accuracy(output, answers))
 
 
@@ -111,11 +134,11 @@ def has_answer(output: str, answers: Sequence[str]) -> float:
     gold = _distinct(answers)
     if gold in ([("yes",)], [("no",)]):
         return float(first_named(output, ("yes", "no")) in gold)
-    return float(any(contains(words(output), answer) for answer in gold))
+    return float(bool(_held(words(output), gold)))
 
 
 def equals_answer(output: str, answers: Sequence[str]) -> float:
-    return float(words(output) in _distinct(answers))
+    return float(_are_among([words(output)], _distinct(answers)))
 
 
 def token_f1(output: str, answers: Sequence[str]) -> float:
@@ -123,9 +146,9 @@ def token_f1(output: str, answers: Sequence[str]) -> float:
     said = words(output)
 
     def overlap(gold: Words) -> float:
-        if said == gold:
+        if equal(said, gold):
             return 1.0
-        letters = gold[:1] in _OPTION_LETTERS or gold[-1:] in _OPTION_LETTERS
+        letters = gold[:1] in OPTION_LETTERS or gold[-1:] in OPTION_LETTERS
         given = Counter(overlap_words(said, gold, letters=letters))
         wanted = Counter(overlap_words(gold, said, letters=letters))
         shared = (given & wanted).total()
@@ -136,14 +159,7 @@ def token_f1(output: str, answers: Sequence[str]) -> float:
 
 def first_named(output: str, candidates: Iterable[str]) -> Words | None:
     """The candidate that the output names first; of two that start together, the longer."""
-    return _first_of(words(output), _distinct(candidates))
-
-
-def _first_of(text: Words, candidates: Iterable[Words]) -> Words | None:
-    found = [
-        (place, -len(own), own) for own in candidates if (place := find(text, own)) is not None
-    ]
-    return min(found)[2] if found else None
+    return first_of(words(output), _distinct(candidates))
 
 
 def closed_labels(all_answers: Iterable[Sequence[str]]) -> set[Words]:
@@ -152,8 +168,8 @@ def closed_labels(all_answers: Iterable[Sequence[str]]) -> set[Words]:
     labels = set(_distinct(answer for answers in gold for answer in answers))
     if wording := _wording_of(labels):
         return labels | set(wording[:2])  # A small sample may lack one of the two.
-    if len(labels) > 1 and labels <= set(_OPTION_LETTERS):
-        return {letter for letter in _OPTION_LETTERS if letter <= max(labels)}
+    if len(labels) > 1 and labels <= set(OPTION_LETTERS):
+        return {letter for letter in OPTION_LETTERS if letter <= max(labels)}
     return labels if len(labels) <= _MOST_LABELS and len(gold) >= 2 * len(labels) else set()
 
 
@@ -172,7 +188,10 @@ def named_label(output: str, labels: set[Words]) -> Words | None:
             if opening in wording and (meant := own[wording.index(opening)]) in labels:
                 return meant
         meanings |= {("not", *own[0]): own[1], ("not", *own[1]): own[0]}
-    named = _first_of(words(output), meanings)
+    elif labels <= set(OPTION_LETTERS):
+        # A sample may lack the last options.
+        meanings = {letter: letter for letter in OPTION_LETTERS}
+    named = first_of(words(output), meanings)
     return meanings[named] if named else None
 
 
@@ -197,7 +216,7 @@ def passage_scores(all_answers: Iterable[Sequence[str]]) -> dict[str, Score]:
 def alike_answer_notes(all_answers: Iterable[Sequence[str]]) -> list[str]:
     """A sentence on gold answers that are written differently but score as one, if there are any.
 
-    Spellings that one example lists together are its aliases, and are meant to be alike.
+    A spelling that is only ever listed beside the other is its alias, and is meant to be alike.
 
     Args:
         all_answers: each example's gold answers.
@@ -212,20 +231,21 @@ def alike_answer_notes(all_answers: Iterable[Sequence[str]]) -> list[str]:
     listed_by: dict[Words, dict[str, set[int]]] = {}
     for number, answers in enumerate(all_answers):
         for answer in answers:
-            spelling = " ".join(plain_characters(answer).split())
-            listed_by.setdefault(words(answer), {}).setdefault(spelling, set()).add(number)
+            written = " ".join(unicodedata.normalize("NFC", answer).split())
+            for spelling in sorted(spellings(words(answer))):
+                listed_by.setdefault(spelling, {}).setdefault(written, set()).add(number)
     pairs: list[tuple[str, str]] = []
-    for spellings in listed_by.values():
+    for examples in listed_by.values():
         apart = (
             (one, other)
-            for one, other in combinations(spellings, 2)
-            if spellings[one].isdisjoint(spellings[other])
+            for one, other in combinations(examples, 2)
+            if examples[one] - examples[other] and examples[other] - examples[one]
         )
         pairs += islice(apart, 1)
     if not pairs:
         return []
     # A capital first letter is the least likely to matter, so those pairs are named last.
-    pairs.sort(key=lambda pair: pair[0][1:] == pair[1][1:])
+    pairs = sorted(dict.fromkeys(pairs), key=lambda pair: pair[0][1:] == pair[1][1:])
     named = preview((f'"{one:.40}" and "{other:.40}"' for one, other in pairs), 3)
     return [
         f"Some distinct gold answers normalise alike, so either scores for the other: {named}; "
