@@ -28,6 +28,22 @@ def test_titles_count_shorter_passages_win_and_ties_go_by_id():
     assert ranked("Zul", top_k=9) == ["d", "b", "a", "c"]
 
 
+@pytest.mark.parametrize(
+    ("asked", "written"),
+    [
+        ("iPhone", "iPhone手机"),
+        ("İstanbul", "istanbul"),
+        ("teamwork", "team\xadwork"),
+        ("Ada", "\uff21\uff44\uff41"),
+        ("CO₂", "CO2"),
+    ],
+)
+def test_latin_words_are_found_however_they_are_typed(asked, written):
+    for one, other in ((asked, written), (written, asked)):
+        pool = [*POOL, Passage("z", f"The new {other} was seen by many people this year.")]
+        assert ranked(f"Who knows {one}?", pool, top_k=1) == ["z"]
+
+
 def test_the_instruction_is_not_searched_for():
     assert ranked(claim_question("Birds swim."), top_k=1) == ["a"]
 

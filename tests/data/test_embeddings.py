@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import torch
 from sentence_transformers import SentenceTransformer
 
 import workbench as wb
 from tests.tiny import save_tiny_text_encoder
-from workbench.data.embeddings import TextEncoder, load_text_encoder
+from workbench.data.embeddings import TextEncoder, as_embedder, load_text_encoder
 from workbench.data.stored import examples_from_table, examples_to_table
+from workbench.errors import WorkbenchError
 
 TEXTS = ["the cat", "a dog sat on a mat", "007", "the cat"]
 
@@ -36,6 +38,30 @@ def test_a_truncated_shard_is_recomputed(text_encoder, cache):
     (shard,) = cache.rglob("*.safetensors")
     shard.write_bytes(shard.read_bytes()[:-9])
     assert np.array_equal(TextEncoder(text_encoder)(TEXTS), expected)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [torch.Tensor.bfloat16, torch.Tensor.requires_grad_, lambda rows: list(rows.bfloat16())],
+)
+def test_a_function_may_return_any_tensor(convert):
+    embed = as_embedder(lambda texts: convert(torch.tensor([[len(text), 0.5] for text in texts])))
+    assert embed(["a", "bcd"]).tolist() == [[1, 0.5], [3, 0.5]]
+    assert (embed([]).shape, embed([]).dtype) == ((0, 2), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("returned", "cause"),
+    [
+        (np.ones(2), r"should be \(2, width\), but is \(2,\)"),
+        (np.ones((3, 4)), r"but is \(3, 4\)"),
+        ([[1.0], [1.0, 2.0]], "all of one length, but it returned"),
+        ([[1.0], [np.nan]], "NaN or infinity for 'b'"),
+    ],
+)
+def test_a_function_that_returns_no_vectors_is_named(returned, cause):
+    with pytest.raises(WorkbenchError, match=f"text_encoder.*{cause}"):
+        as_embedder(lambda texts: returned)(["a", "b"])
 
 
 def test_examples_survive_storage():

@@ -55,8 +55,8 @@ def test_named_columns_in_every_order_and_format(write, header):
     ("header", "order"),
     [
         ("film relation person", (0, 2, 1)),
-        ("фильм связь человек", (0, 2, 1)),
-        ("col_a col_c col_b", (1, 0, 2)),
+        ("film relation person", (1, 0, 2)),
+        ("from how to", (0, 2, 1)),
         ("from how to", (2, 1, 0)),
     ],
 )
@@ -67,6 +67,57 @@ def test_an_unknown_header_is_refused_with_advice_that_works(write, header, orde
         with pytest.raises(WorkbenchError, match=r"looks like a header.*columns="):
             read_triples(Source(path))
         assert read_triples(Source(path), columns) == MANY
+
+
+@pytest.mark.parametrize(
+    ("header", "order"), [("фильм связь человек", (0, 2, 1)), ("col_a col_c col_b", (1, 0, 2))]
+)
+def test_counts_that_suggest_another_order_warn_with_advice_that_works(write, header, order):
+    path = write("kb.csv", as_csv(table(header.split(), MANY, order)))
+    with pytest.warns(WorkbenchWarning, match="repeats as relations do.*columns="):
+        read_triples(Source(path))
+    columns = dict(zip(("head", "relation", "tail"), header.split(), strict=True))
+    assert read_triples(Source(path), columns) == MANY
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [("Cup", relation, "Bo") for relation in ("written_by", "starring", "produced_by")],
+        [("Cup", f"r{n}", f"v{n}") for n in range(12)],
+    ],
+)
+def test_counts_alone_refuse_no_file(write, later):
+    triples = [TRIPLES[0], *later]
+    with pytest.warns(WorkbenchWarning, match="repeats as relations do"):
+        assert read_triples(Source(write("kb.csv", as_csv(triples)))) == triples
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "entity,attribute,value",
+        "item,property,value",
+        "film,relation,value",
+        "entity,relation,object",
+    ],
+)
+def test_a_relation_word_in_the_middle_means_the_usual_order(write, header):
+    assert read_triples(Source(write("kb.csv", f"{header}\n{as_csv(TRIPLES)}"))) == TRIPLES
+
+
+def test_a_node_named_like_a_column_does_not_hide_the_header(write):
+    triples = [*TRIPLES, ("source", "opposite of", "target")]
+    names = ["source", "label", "target"]
+    objects = [dict(zip(names, triple, strict=True)) for triple in triples]
+    for path in (
+        write("a.csv", as_csv(table(names, triples, (0, 2, 1)))),
+        write("b.json", objects),
+    ):
+        assert read_triples(Source(path)) == triples
+    unknown = table(["source", "kind", "target"], [*TRIPLES, ("source", "is", "noun")], (0, 2, 1))
+    with pytest.raises(WorkbenchError, match="looks like a header"):
+        read_triples(Source(write("c.csv", as_csv(unknown))))
 
 
 def test_two_candidates_for_the_relation_are_not_guessed_between(write):
@@ -80,6 +131,10 @@ def test_two_candidates_for_the_relation_are_not_guessed_between(write):
     "triples",
     [
         [("node1", "link", "node2"), ("node2", "link", "node3")],
+        [("start", "link", "end"), ("end", "link", "goal")],
+        [("start", "next", "end"), ("Bus", "year", "1982")],
+        [("subject", "verb", "object"), ("object", "is", "noun")],
+        [("relationship", "is a", "bond"), ("Tea", "directed_by", "Ada")],
         [("e1", "r1", "e2"), ("e3", "r2", "e4")],
         [("dog", "has_part", "tail"), ("Ada", "type", "person")],
         [("Ada", "relationship", "married"), ("Bo", "likes", "tea")],

@@ -1,7 +1,5 @@
 """Replace each example's passages with those that BM25 finds for its question."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -51,8 +49,7 @@ def retrieve_passages(
     from bm25s.stopwords import STOPWORDS_EN
 
     def words(text: str, latin: bool) -> list[str]:
-        terms = _latin_terms(text) if latin else _terms(text)
-        return [term for term in terms if term not in stopwords]
+        return [term for term in _terms(text, by_character=not latin) if term not in stopwords]
 
     @cache
     def index_for(latin: bool) -> Any:
@@ -99,15 +96,11 @@ def _is_mostly_latin(text: str) -> bool:
     return text.isascii() or len(_NOT_LATIN.findall(text)) <= _MOST_QUOTED * len(text)
 
 
-def _latin_terms(text: str) -> list[str]:
-    return re.findall(r"\w+", unicodedata.normalize("NFC", text).casefold())
-
-
-def _terms(text: str) -> list[str]:
-    """Words, and for scripts without spaces each character and each pair of neighbours."""
+def _terms(text: str, *, by_character: bool) -> list[str]:
+    """Words. A run without spaces is one, or else each character and each pair of neighbours."""
     terms = []
     for run in _RUN.finditer(plain_characters(text).casefold()):
-        if run["unspaced"]:
+        if by_character and run["unspaced"]:
             characters = _CHARACTER.findall(run[0])
             terms += [*characters, *map("".join, pairwise(characters))]
         else:

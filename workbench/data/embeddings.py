@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from workbench import workers
+from workbench.errors import WorkbenchError
 from workbench.files import PathLike, cache_home, caching, is_reachable_cache, write_bytes
 from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import full_name, loading_from_hub
@@ -121,8 +122,38 @@ def as_embedder(source: PathLike | Embed) -> Embed:
     """A Sentence Transformers name or folder, or the user's own function from texts to vectors."""
     if not callable(source):
         return load_text_encoder(source)
-    # An empty graph has no texts, which the user's function need not cope with.
-    return lambda texts: np.asarray(source(list(texts) or [""]), dtype=np.float32)[: len(texts)]
+
+    def embed(texts: Sequence[str]) -> np.ndarray:
+        # An empty graph has no texts, which the user's function need not cope with.
+        asked = list(texts) or [""]
+        return _checked_vectors(source(asked), asked)[: len(texts)]
+
+    return embed
+
+
+def _checked_vectors(returned: Any, texts: Sequence[str]) -> Float[np.ndarray, "text width"]:
+    rule = "text_encoder must return one vector of numbers for each text, all of one length"
+    try:
+        vectors = np.asarray(_without_tensors(returned), dtype=np.float32)
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"{rule}, but it returned {returned!r:.60}.") from error
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
+        raise WorkbenchError(
+            f"{rule}. The shape should be ({len(texts)}, width), but is {vectors.shape}."
+        )
+    if not (finite := np.isfinite(vectors).all(axis=1)).all():
+        raise WorkbenchError(
+            f"text_encoder returned NaN or infinity for {texts[finite.argmin()]!r:.60}. "
+            "Make it return finite numbers for every text."
+        )
+    return vectors
+
+
+def _without_tensors(value: Any) -> Any:
+    """NumPy cannot read a tensor that is in bfloat16, on a GPU or part of a gradient."""
+    if isinstance(value, list | tuple):
+        return [_without_tensors(item) for item in value]
+    return value.detach().float().cpu().numpy() if hasattr(value, "detach") else value
 
 
 @lru_cache(maxsize=2)

@@ -7,13 +7,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from workbench.data import limits
 from workbench.data.json_values import WrittenFloat, parse_list
 from workbench.data.records import Triple
-from workbench.data.triple_names import is_numbered, triple_columns
+from workbench.data.triple_names import is_a_fact, is_numbered, triple_columns
 from workbench.errors import WorkbenchError, preview, warn
 
 # Names that look the same must be the same node, and answers must match what a model writes.
@@ -154,7 +155,8 @@ class Row:
         # A table written as a list of rows may have brought its header. But "s" and "node1" are
         # more likely invented entities.
         header = [column_name(cell) for cell in triples[0] if len(cell) > 1] if triples[1:] else []
-        if (columns := triple_columns(header)) and not any(map(is_numbered, header)):
+        columns = None if any(map(is_numbered, header)) else triple_columns(header)
+        if columns and not is_a_fact(header, map(column_name, chain(*triples[1:]))):
             self.remark(f"the first entry of {name!r} was read as the header of its triples")
             head, relation, tail = map(header.index, columns)
             return [(cells[head], cells[relation], cells[tail]) for cells in triples[1:]]

@@ -1,7 +1,7 @@
 """Which of a triple's column names are its head, its relation and its tail."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 TRIPLE_ROLES = ("head", "relation", "tail")
@@ -40,6 +40,19 @@ _NUMBERED = re.compile(r"(?:entity|node|concept|ent|arg|e)_?(\d+|[a-e])(?:_name|
 def is_numbered(name: str) -> bool:
     """Such as node1, which names a column in some files and an invented entity in others."""
     return bool(_NUMBERED.fullmatch(name))
+
+
+def is_a_fact(names: Sequence[str], later_names: Iterable[str]) -> bool:
+    """Whether a row that reads as a header, such as start, link, end, is a triple.
+
+    It is if its names recur. Only in the order head, relation, tail: a large graph holds nearly
+    every word, and a header in another order must not be overlooked.
+    """
+    if has_usual_header(names) or triple_columns(names) != tuple(names):
+        return False
+    return any(
+        name in names or (is_numbered(name) and is_numbered(names[0])) for name in later_names
+    )
 
 
 def has_usual_header(names: Collection[str]) -> bool:

@@ -1,7 +1,9 @@
 """A file of triples: three cells a row, or three named columns in any order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from workbench.data.delimited import Shape
 from workbench.data.intake import read_rows
@@ -13,10 +15,12 @@ from workbench.data.triple_names import (
     USUAL_HEADERS,
     WORDS_FOR_RELATION,
     has_usual_header,
+    is_a_fact,
     is_numbered,
     role_of,
     triple_columns,
 )
+from workbench.errors import WorkbenchError, warn
 
 _USUAL_NAMES = {name for names in USUAL_HEADERS for name in names if len(name) > 2} - {"from"}
 _CHOOSE = "say which they are with columns={'head': ..., 'relation': ..., 'tail': ...}"
@@ -37,11 +41,14 @@ def triple_shape(columns: Columns) -> Shape:
 def read_triples(source: Source, columns: Columns = None) -> list[Triple]:
     shape = triple_shape(columns)
     first, names, triples = _read(source, shape, columns)
-    if not columns and not has_usual_header(names) and _continues_numbering(names, triples):
-        source.notes.clear()
-        first, names, triples = _read(source, replace(shape, is_header=has_usual_header), None)
+    if not columns and is_a_fact(list(first.values), map(column_name, chain(*triples))):
+        notes = len(source.notes)
+        # The keys of JSON objects are names whatever follows, and cannot be read as a row.
+        with suppress(WorkbenchError):
+            first, names, triples = _read(source, replace(shape, is_header=has_usual_header), None)
+            del source.notes[:notes]
     if not source.has_header:
-        _check_not_a_header(first, triples)
+        triples = _without_unknown_header(first, triples)
     elif names != TRIPLE_ROLES:
         source.notes.append(f"The head, relation and tail are the columns {', '.join(names)}.")
     source.notes += first.unused_notes()
@@ -63,11 +70,6 @@ def _read(
     return first, names, triples
 
 
-def _continues_numbering(names: Sequence[str], triples: Sequence[Triple]) -> bool:
-    """Whether node1, link, node2 is no header but a triple, as node2, link, node3 follows."""
-    return is_numbered(names[0]) and any(is_numbered(column_name(head)) for head, _, _ in triples)
-
-
 def _chosen(columns: Columns) -> Roles:
     return chosen_roles(dict.fromkeys(TRIPLE_ROLES, ()), columns)
 
@@ -76,35 +78,59 @@ def _distinct_counts(triples: Sequence[Triple]) -> list[int]:
     return [len({triple[part] for triple in triples}) for part in range(3)]
 
 
-def _check_not_a_header(first: Row, triples: Sequence[Triple]) -> None:
+def _without_unknown_header(first: Row, triples: list[Triple]) -> list[Triple]:
     """Read as a triple, an unknown header would leave the order of the columns to chance."""
     cells = triples[0]
     others = [triple for triple in triples if triple != cells]
-    if any(relation == cells[1] for _, relation, _ in others):
-        return
-    if _continues_numbering([column_name(cell) for cell in cells], others):
-        return
-    if _reads_like_a_header(cells) or _stands_above_another_order(cells, others):
+    names = [column_name(cell) for cell in cells]
+    roles = tuple(role_of(name) if len(name) > 1 else None for name in names)
+    # A large graph holds nearly every word, so its nodes do not clear source, target, kind.
+    if _recurs(cells, others, as_node=roles[1] not in ("head", "tail")):
+        return triples
+    if others and roles in (("head", "relation", None), (None, "relation", "tail")):
+        first.source.notes.append(
+            f"The head, relation and tail are the columns {', '.join(names)}."
+        )
+        return others
+    counts = _distinct_counts(others)
+    if _reads_like_a_header(names, roles, counts):
         raise first.error(
             f"{list(cells)} looks like a header, but not a known one. Add or change the header, to "
             f"name the columns head, relation and tail, or {_CHOOSE}"
         )
+    heads, relations, tails = counts
+    # One head with several relations is an ordinary graph, so heads must repeat far more.
+    if others and (relations >= 3 * tails or relations >= 10 * heads):
+        warn(
+            f"{first.source.path.name} was read as head, relation, tail, though an outer column "
+            f"repeats as relations do. If {list(cells)} is a header, {_CHOOSE}."
+        )
+    return triples
 
 
-def _reads_like_a_header(cells: Triple) -> bool:
-    names = [column_name(cell) for cell in cells]
-    short = [words for name in names if len(words := name.split("_")) < 3]
+def _recurs(cells: Triple, others: Sequence[Triple], *, as_node: bool) -> bool:
+    """Whether the first row's relation or a node of it is used again, or node1 is followed by node3."""
+    nodes = {node for head, _, tail in others for node in (head, tail)}
     return (
-        sum(not _USUAL_NAMES.isdisjoint(words) for words in short) > 1
-        or sum(len(name) > 1 and role_of(name) is not None for name in names) > 1
-        or any(name.removesuffix("_type") in WORDS_FOR_RELATION.split() for name in names[::2])
+        any(relation == cells[1] for _, relation, _ in others)
+        or (as_node and not nodes.isdisjoint(cells[::2]))
+        or (is_numbered(column_name(cells[0])) and any(is_numbered(column_name(n)) for n in nodes))
     )
 
 
-def _stands_above_another_order(cells: Triple, others: Sequence[Triple]) -> bool:
-    """In any language: its names never recur, and an outer column repeats as relations do."""
-    if not others or any(name in cells for triple in others for name in triple):
-        return False
-    heads, relations, tails = _distinct_counts(others)
-    # One head with several relations is an ordinary graph, so heads must repeat far more.
-    return relations >= 3 * tails or relations >= 10 * heads
+def _reads_like_a_header(
+    names: Sequence[str], roles: Sequence[str | None], counts: Sequence[int]
+) -> bool:
+    short = [words for name in names if len(words := name.split("_")) < 3]
+    out_of_order = any(
+        role not in (None, usual) for role, usual in zip(roles, TRIPLE_ROLES, strict=True)
+    )
+    return (
+        sum(not _USUAL_NAMES.isdisjoint(words) for words in short) > 1
+        or (out_of_order and roles.count(None) < 2)
+        # "relationship" may be a node, so its column must also repeat as relations do.
+        or any(
+            name.removesuffix("_type") in WORDS_FOR_RELATION.split() and count < counts[1]
+            for name, count in zip(names, counts, strict=True)
+        )
+    )

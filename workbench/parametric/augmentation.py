@@ -129,11 +129,10 @@ def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> l
         )
     if not prompts:
         return []
-    provenance = model_provenance(writer)
+    # The sample outputs are floats, which another machine may round differently.
+    provenance = {key: value for key, value in model_provenance(writer).items() if key != "outputs"}
     check_same_inputs(lambda: {"writer": provenance})
-    # The stop tokens come from the generation settings, which the provenance leaves out.
-    name = fingerprint([provenance, sorted(writer._prompter.stop_ids)])
-    folder = cache_home() / "augmentation" / name
+    folder = cache_home() / "augmentation" / fingerprint(provenance)
     with caching():
         outputs = run_in_shards(
             writer.run,
