@@ -91,3 +91,11 @@ def test_another_embedding_function_gets_its_own_subgraph():
         return wb.retrieve_subgraphs(data, nodes=1, edges=0, text_encoder=embed)[0].graph.nodes
 
     assert [nearest("Ada"), nearest("Bo")] == [("Ada",), ("Bo",)]
+
+
+def test_rounding_does_not_rename_the_augmentation_cache(tmp_path, monkeypatch, chat_lm, demo):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    for rounded in (0.5, 0.5000001):
+        monkeypatch.setattr("workbench.lm.identity.sketch", lambda _, value=rounded: [value])
+        wb.adapters.augment(demo[:1], chat_lm)
+    assert len(list((tmp_path / "augmentation").iterdir())) == 1

@@ -132,7 +132,7 @@ def as_embedder(source: PathLike | Embed) -> Embed:
 
 
 def _checked_vectors(returned: Any, texts: Sequence[str]) -> Float[np.ndarray, "text width"]:
-    rule = "text_encoder must return one vector of numbers for each text, all of one length"
+    rule = "text_encoder must return one vector per text, all of one length"
     try:
         vectors = np.asarray(_without_tensors(returned), dtype=np.float32)
     except (TypeError, ValueError) as error:
@@ -143,7 +143,7 @@ def _checked_vectors(returned: Any, texts: Sequence[str]) -> Float[np.ndarray, "
         )
     if not (finite := np.isfinite(vectors).all(axis=1)).all():
         raise WorkbenchError(
-            f"text_encoder returned NaN or infinity for {texts[finite.argmin()]!r:.60}. "
+            f"text_encoder returned NaN or infinity for {texts[int(finite.argmin())]!r:.60}. "
             "Make it return finite numbers for every text."
         )
     return vectors

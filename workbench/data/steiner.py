@@ -118,11 +118,6 @@ def _problems(
 
 def _unit_vectors(texts: list[str], embed: Embed) -> np.ndarray:
     vectors = embed(texts).astype(np.float64)
-    if vectors.ndim != 2 or len(vectors) != len(texts):
-        raise WorkbenchError(
-            f"text_encoder must give one vector per text, but gave the shape {vectors.shape} "
-            f"for {len(texts):,} texts."
-        )
     norms = np.linalg.norm(vectors, axis=1, keepdims=True)
     if broken := [repr(texts[row]) for row in np.flatnonzero(~np.isfinite(norms))]:
         raise WorkbenchError(f"text_encoder gave NaN or infinity for {preview(broken)}.")
