@@ -13,6 +13,11 @@ from probes._tasks import Task
 ENOUGH_GROUPS = 20
 # From this share of one class on, a probe that knows the others still does best to name that one.
 DOMINANT_SHARE = 0.9
+# Labels are clearly imbalanced if one has this much more than an even share: 75% of two classes.
+_CLEAR_EXCESS = 0.25
+# As parts of an even share: 11% and 3.3% of the examples, among three classes.
+_RARE, _VERY_RARE = 1 / 3, 0.1
+_FEWEST_TO_LEARN = 5
 _SKETCH_WIDTH = 8
 # In standard deviations: far above float32's rounding, and far below the gap between two examples.
 _ROUNDING = 1e-4
@@ -22,16 +27,28 @@ class CautionWarning(UserWarning):
     """One of the cautions that a sweep also shows beside its result."""
 
 
-def label_cautions(task: Task, fold_of_row: np.ndarray, *, inferred: bool) -> Iterator[str]:
-    """`inferred` says that the user left the choice of metric to the sweep."""
-    if inferred and isinstance(task, Accuracy):
-        share = task.blind_score(fold_of_row)
-        if share >= DOMINANT_SHARE:
-            better = "auroc" if len(task.classes) == 2 else "balanced_accuracy"
-            yield (
-                f"{share:.1%} of the examples have one label, so accuracy can stay at chance even "
-                f"where the rest are decodable. Pass metric={better!r}."
-            )
+def imbalance_cautions(task: Task, *, found: bool) -> Iterator[str]:
+    """For a metric that the sweep chose itself. `found` says that it told the labels from chance."""
+    if not isinstance(task, Accuracy):
+        return
+    counts = np.bincount(task.codes)
+    even, commonest = 1 / len(counts), counts.max() / counts.sum()
+    # No metric would find a class that has hardly a row for each fold.
+    rarest = counts[counts >= _FEWEST_TO_LEARN].min(initial=counts.sum()) / counts.sum()
+    advice = f"Pass metric={'auroc' if len(counts) == 2 else 'balanced_accuracy'!r}."
+    if commonest >= DOMINANT_SHARE or (not found and commonest >= even + _CLEAR_EXCESS):
+        yield (
+            f"{commonest:.1%} of the examples have one label, so accuracy can stay at chance even "
+            f"where the rest are decodable. {advice}"
+        )
+    elif rarest < even * (_VERY_RARE if found else _RARE):
+        yield (
+            f"One label has only {rarest:.1%} of the examples, so accuracy hardly shows whether it "
+            f"is decodable. {advice}"
+        )
+
+
+def label_cautions(task: Task, fold_of_row: np.ndarray) -> Iterator[str]:
     if isinstance(task, Auroc) and len(unscored := np.flatnonzero(~task.scorable(fold_of_row))):
         shown = ", ".join(map(str, unscored[:10])) + ", ..." * (len(unscored) > 10)
         yield (
@@ -57,6 +74,18 @@ def repeat_cautions(repeated: dict[str, int], examples: int) -> Iterator[str]:
             f"At the site {site!r}{others}, {repeated[site]} of {examples} rows are identical to a "
             "row in another fold, so a probe can score by recognising them. If they are repeats of "
             "one example, drop them or give them one key in groups=."
+        )
+
+
+def near_repeat_cautions(shares: dict[str, float]) -> Iterator[str]:
+    """`shares` has `near_copy_share` for each site at which it is not 0."""
+    if shares:
+        site = max(shares, key=shares.__getitem__)
+        others = f" (and at {len(shares) - 1} more)" * (len(shares) > 1)
+        yield (
+            f"At the site {site!r}{others}, about {shares[site]:.0%} of the rows are nearly "
+            "identical to a row in another fold, so a probe can score by recognising them. If they "
+            "are repeats of one example, drop them or give them one key in groups=."
         )
 
 

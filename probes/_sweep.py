@@ -14,7 +14,9 @@ from probes import _nested as nested
 from probes._cautions import (
     CautionWarning,
     group_cautions,
+    imbalance_cautions,
     label_cautions,
+    near_repeat_cautions,
     repeat_cautions,
     repeated_rows,
 )
@@ -24,6 +26,7 @@ from probes._inputs import Rows, as_features
 from probes._labels import make_task
 from probes._mdl import code_length
 from probes._models import Model, make_model
+from probes._near_copies import near_copy_share
 from probes._nested import HeldOut
 from probes._resampling import assign_folds, bootstrap_counts, draw_orders, p_values, sum_by_group
 from probes._result import Sweep
@@ -121,14 +124,20 @@ def sweep(
         "penalties": [penalty for penalty in model.penalties.tolist() if not np.isnan(penalty)],
         "sites": getattr(rows.sites, "setup", None),
     }
+    result = search.result(rows.ids, setup)
+    found = result.p_value < 0.05 if permutations else result.interval[0] > result.reference
+    # With a baseline, finding nothing can also mean that the baseline has it all.
+    found = found or (baseline is not None and result.interval[0] > result.chance)
     cautions = (
-        *label_cautions(task, fold_of_row, inferred=inferred),
+        *(imbalance_cautions(task, found=found) if inferred else ()),
+        *label_cautions(task, fold_of_row),
         *group_cautions(int(groups.max()) + 1),
         *repeat_cautions(search.repeated, len(groups)),
+        *(() if search.repeated else near_repeat_cautions(search.nearly_repeated)),
     )
     for message in cautions:
         warnings.warn(message, CautionWarning, stacklevel=2)
-    return search.result(rows.ids, setup, cautions)
+    return replace(result, _cautions=cautions)
 
 
 class _Search:
@@ -145,6 +154,7 @@ class _Search:
         self.winners: dict[int, tuple[str, HeldOut]] = {}
         self.by_site: dict[str, dict[str, np.ndarray]] = {}
         self.repeated: dict[str, int] = {}
+        self.nearly_repeated: dict[str, float] = {}
 
     def prepare(
         self, baseline: np.ndarray | None, permutations: int, control: Any, mdl: bool
@@ -178,6 +188,8 @@ class _Search:
         self.by_site[site] = self._errors(held_out)
         if repeated := repeated_rows(features, self.task, self.fold_of_row):
             self.repeated[site] = repeated
+        elif share := near_copy_share(features, self.task, self.fold_of_row):
+            self.nearly_repeated[site] = share
         if permuted is not None:
             self.permuted.append(permuted)
         if self.gain_test is not None:
@@ -205,7 +217,7 @@ class _Search:
             row |= {"code_length": bits, "compression": self.reference_bits / bits}
         self.table.append(row)
 
-    def result(self, ids: pd.Index, setup: dict[str, Any], cautions: tuple[str, ...]) -> Sweep:
+    def result(self, ids: pd.Index, setup: dict[str, Any]) -> Sweep:
         table = pd.DataFrame(self.table)
         held_out = [result for _, result in self.winners.values()]
         score, chance = nested.score(held_out), float(table["chance"].mean())
@@ -227,7 +239,6 @@ class _Search:
             setup=setup,
             _sites=table,
             _by_site=self.by_site,
-            _cautions=cautions,
             _has_repeats=bool(self.repeated),
         )
 

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
+from probes._tensors import without_tensors
+
 _Z = float(stats.norm.ppf(0.975))
 
 
@@ -74,7 +76,7 @@ def mcnemar(gains: int, losses: int) -> float:
 
 def holm(p_values: ArrayLike) -> np.ndarray:
     """Holm's adjusted p-values, in the order given."""
-    p_values = np.asarray(p_values, dtype=np.float64)
+    p_values = np.asarray(without_tensors(p_values), dtype=np.float64)
     order = np.argsort(p_values)
     adjusted = np.empty_like(p_values)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
@@ -82,7 +84,7 @@ def holm(p_values: ArrayLike) -> np.ndarray:
 
 
 def _checked(values: ArrayLike, groups: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
-    values = np.asarray(values, dtype=np.float64)
+    values, groups = np.asarray(without_tensors(values), dtype=np.float64), without_tensors(groups)
     if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
         raise ValueError("Outcomes must be a non-empty list of finite numbers.")
     codes = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]

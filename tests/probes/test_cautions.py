@@ -10,6 +10,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import roc_auc_score
 
 import probes
+from probes import paired
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -143,3 +144,56 @@ def test_the_progress_bar_is_text_even_in_a_kernel():
     """In a kernel, tqdm.auto gives a widget, which a saved notebook cannot show again."""
     code = "import sys, probes; probes.sweep; print('tqdm.autonotebook' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("jitter", [3e-4, 0.01, 0.1])
+@pytest.mark.parametrize("metric", ["accuracy", "r2"])
+def test_nearly_repeated_rows_warn_until_they_are_grouped(rng, jitter, metric):
+    groups = np.tile(np.arange(50), 4)
+    features = rng.normal(size=(50, 64))[groups] + jitter * rng.normal(size=(200, 64))
+    labels = groups % 2 if metric == "accuracy" else rng.normal(size=50)[groups]
+    with pytest.warns(UserWarning, match="identical to a row in another fold"):
+        sweep(features, labels, permutations=0)
+    sweep(features, labels, groups=groups, permutations=0)
+    sweep(features, rng.permutation(labels), permutations=0)
+
+
+@pytest.mark.parametrize("classes", [2, 5, 40])
+@pytest.mark.parametrize("width", [1, 3, 64])
+def test_well_separated_classes_are_not_taken_for_repeats(rng, classes, width):
+    labels = np.arange(200) % classes
+    means, noise = rng.normal(size=(classes, width))[labels], rng.normal(size=(200, width))
+    sites = {spread: means + spread * noise for spread in (0.01, 0.1, 1)}
+    assert sweep(sites, labels, permutations=0)._cautions == ()
+
+
+@pytest.mark.parametrize("share", [0.11, 0.15, 0.2])
+def test_accuracy_that_finds_nothing_on_imbalanced_labels_names_auroc(rng, share):
+    labels = np.arange(500) < 500 * share
+    noise = rng.normal(size=(500, 16))
+    weak, strong = (noise + size * np.outer(labels, np.eye(16)[0]) for size in (0.7, 6))
+    with pytest.warns(UserWarning, match="metric='auroc'"):
+        assert sweep(weak, labels).p_value > 0.05
+    assert sweep(weak, labels, metric="auroc").p_value < 0.05
+    assert sweep(strong, labels).p_value < 0.05
+
+
+def test_a_very_rare_class_beside_two_common_ones_names_balanced_accuracy(rng):
+    labels = np.repeat([0, 1, 2], [245, 245, 10])
+    for separated in (2, 0):
+        features = rng.normal(size=(500, 4)) + 6 * (labels == separated)[:, None]
+        with pytest.warns(UserWarning, match=r"only 2\.0% .* metric='balanced_accuracy'"):
+            sweep(features, labels)
+
+
+def test_paired_outcomes_may_be_any_tensors():
+    with warnings.catch_warnings(action="ignore"):
+        import torch
+
+    values, groups = [0.5, 0.25, 1.0, 0.75], [0, 0, 1, 2]
+    tensor = torch.tensor(values, dtype=torch.bfloat16, requires_grad=True)
+    assert paired.mean_interval(tensor, torch.tensor(groups)) == paired.mean_interval(
+        values, groups
+    )
+    assert paired.paired_difference(tensor, 0 * tensor) == paired.paired_difference(values, [0] * 4)
+    assert paired.holm(tensor).tolist() == paired.holm(values).tolist()
