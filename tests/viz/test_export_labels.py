@@ -135,3 +135,18 @@ def test_names_with_an_underscore_are_no_numbers(tmp_path):
 def test_a_heatmap_without_names_is_not_put_beside_the_categories(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="a heatmap without x"):
         wb.export(bars(SIZES, type="category").add_heatmap(z=[[1, 2, 3]]), tmp_path / "f.svg")
+
+
+@pytest.mark.parametrize("place", ["16.0", "24", 24])
+def test_a_line_at_a_number_that_is_no_category_warns(place, tmp_path):
+    figure = bars(SIZES, type="category")
+    with pytest.warns(wb.WorkbenchWarning, match=r"names no category of xaxis \(8, 16, 32\)"):
+        assert shape_places(go.Figure(figure).add_vline(x=place), tmp_path) == [float(place)] * 2
+    assert shape_places(figure.add_vline(x=1.5), tmp_path / "between") == [1.5, 1.5]
+
+
+def test_white_space_and_inequalities_are_kept(tmp_path):
+    labels = ["\n", "\t", " ", "a\nb", "a<b and c>d"]
+    text = pdf_lines(bars(labels), tmp_path)
+    assert all(shown in text for shown in (r"\n", r"\t", "a b", "a<b and c>d")), text
+    assert pd.read_csv(tmp_path / "f.csv").x_label.str.removeprefix("'").tolist() == labels

@@ -188,3 +188,16 @@ def test_in_any_order_every_table_survives_and_every_figure_has_its_own_record(s
             ((height, _),) = {figures[name] for name in names}
             assert heights(record_path) == [1, height]
         assert sorted(listed) == sorted(figures)
+
+
+@pytest.mark.parametrize("names", [("a.csv", "a.html"), ("a.html", "a.csv", "a.html")])
+def test_a_figures_table_that_was_exported_by_name_outlives_the_figure(names, tmp_path):
+    for name in names:
+        wb.export(bars(2), tmp_path / name, overwrite=True)
+    table = (tmp_path / "a.csv").read_bytes()
+    assert sorted(contents(tmp_path)) == ["a.csv", "a.html", "a.json"]
+    with pytest.warns(wb.WorkbenchWarning, match=r"The data are in a\.data\.csv"):
+        wb.export(bars(3), tmp_path / "a.html", overwrite=True)
+    wb.export(bars(4), tmp_path / "a.html", overwrite=True)
+    assert (tmp_path / "a.csv").read_bytes() == table
+    assert heights(tmp_path / "a.json") == [1, 4]

@@ -8,6 +8,8 @@ from workbench.viz.export.supported import UndrawableError
 
 # Plotly reads only these as tags. Anything else in angle brackets is text.
 _TAG = re.compile(r"<(/?)(br|b|i|em|sub|sup|a|span|s|u)(?:\s[^<>]*|/)?>", re.IGNORECASE)
+# What follows a tag's name has to be attributes, or "a<b and c>d" would lose its middle.
+_WELL_FORMED = re.compile(r"</?\w+(\s*/?|\s+[\w-]+\s*=.*)>", re.DOTALL)
 _ENTITY = re.compile(r"&(#\d+|#x[\da-fA-F]+|amp|lt|gt|mu|nbsp|times|plusmn|deg);")
 _FORMULA = re.compile(r"\$[^$]+\$")
 _MATH_ESCAPES = {" ": r"\ ", "\\": r"\backslash ", "^": r"\^{\ }", "~": r"\sim ", "-": "{-}"}
@@ -33,12 +35,14 @@ def has_words(text: str) -> bool:
 
 def escape_stray_tags(markup: str) -> str:
     """Escape each tag that styles nothing, such as the token </s>, which Plotly would swallow."""
-    tags = list(_TAG.finditer(markup))
+    tags = [tag for tag in _TAG.finditer(markup) if _WELL_FORMED.fullmatch(tag[0])]
     paired = _paired(tags)
 
     def kept_or_escaped(tag: re.Match[str]) -> str:
         name = tag[2].lower()
-        if name == "br":
+        if not _WELL_FORMED.fullmatch(tag[0]):
+            is_markup = False
+        elif name == "br":
             is_markup = has_words(markup)
         elif name == "s":
             # Even "<s> Paris </s>" is far more likely a model's text than a strike-through.
@@ -68,7 +72,7 @@ def _paired(tags: list[re.Match[str]]) -> set[int]:
 
 def _runs(markup: object) -> list[tuple[str, frozenset[str]]]:
     """Each stretch of text, with the tags that are open there."""
-    pieces = _TAG.split(re.sub(r"\r\n?|\n|\t", " ", escape_stray_tags(str(markup))))
+    pieces = _TAG.split(escape_stray_tags(str(markup)))
     runs: list[tuple[str, frozenset[str]]] = []
     tags: frozenset[str] = frozenset()
     for text, closing, tag in zip(
@@ -88,11 +92,19 @@ def plain_text(markup: object) -> str:
     return "".join(text for text, _ in _runs(markup))
 
 
+def _on_one_line(markup: str) -> str:
+    """Plotly breaks a line only at <br>. A text that is all white space is spelt out, to be seen."""
+    if markup.isspace():
+        return markup.translate({ord("\n"): r"\n", ord("\r"): r"\r", ord("\t"): r"\t"})
+    return re.sub(r"\r\n?|\n|\t", " ", markup)
+
+
 def read_words(markup: object) -> Words:
     if "%{meta" in str(markup):
         raise UndrawableError(f"the template in {markup!r}")
     if is_formula(markup):
         return Words(str(markup), is_math=True)
+    markup = _on_one_line(str(markup))
     runs = _runs(markup)
     styles = {tags for text, tags in runs if text.strip()}
     used = frozenset().union(*styles)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from workbench.errors import warn
+from workbench.errors import preview, warn
 from workbench.viz.export import supported
 from workbench.viz.export.properties import axis_key, get, traces_and_layout
 from workbench.viz.export.scales import category_name, is_number, read_scale
@@ -83,10 +83,12 @@ def _places(
 ) -> dict[str, int]:
     """A number stays a position, as in Plotly. Anything else is a name, if a category has it."""
     places: dict[str, int] = {}
-    misread, beyond = [], []
+    misread, beyond, unknown = [], [], []
     for path, value in coordinates.items():
         place = categories.get(category_name(value))
         if place is None:
+            if _seems_meant_as_a_name(value, categories):
+                unknown.append(value)
             continue
         is_boolean = isinstance(value, bool | np.bool_)
         if is_number(value) and not is_boolean and not isinstance(value, str):
@@ -96,6 +98,12 @@ def _places(
         places[path] = place
         if is_boolean or (is_number(value) and float(value) != place):
             misread.append((value, place))
+    if unknown:
+        warn(
+            f"A shape or note at {unknown[0]!r} names no category of {axis} ({preview(categories)}), "
+            f"so it is drawn at position {float(unknown[0]):g}, counted from 0. Spell a category as "
+            f"the axis does, or give a position from 0 to {len(categories) - 1} without quotes."
+        )
     if beyond:
         warn(
             f"A shape or note at {beyond[0]} lies outside the categories of {axis}, since a number "
@@ -105,6 +113,14 @@ def _places(
         value, place = misread[0]
         _warn_of_misreading(f"a shape or note at {value!r} on {axis}", place, order)
     return places if _is_known(order) else {}
+
+
+def _seems_meant_as_a_name(value: Any, categories: dict[str, int]) -> bool:
+    """A number in quotes, or one that lies well outside of categories that are all numbers."""
+    if not categories or not is_number(value):
+        return False
+    is_outside = not -1 <= float(value) <= len(categories)
+    return isinstance(value, str) or (is_outside and all(map(is_number, categories)))
 
 
 def _range(axis: str, span: Any, categories: dict[str, int], order: str) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 The formats of a figure share NAME.csv and NAME.json. A CSV is a figure's own only while it has the
 hash in that figure's record. When a name is needed for something else, nothing is lost:
 
+- A CSV that the user exported, and that holds the very data of a figure, serves as both. The record
+  marks it as `shared`, and no later figure replaces it.
 - If a table takes NAME.csv, the figure's data move to NAME.data.csv.
 - If another figure takes both, each file left of the first gets its own pair, as NAME.png.csv and
   NAME.png.json, until that file is itself replaced.
@@ -31,6 +33,11 @@ class _Exported:
     record: Json
     data_path: Path | None
 
+    @property
+    def own_data_path(self) -> Path | None:
+        """The data, if they are the figure's to replace."""
+        return None if self.record["data"].get("shared") else self.data_path
+
     def files_besides(self, target: Path) -> Json:
         """The entries of its other files, as far as they are still there."""
         folder, stem = self.record_path.parent, self.record_path.stem.casefold()
@@ -49,8 +56,11 @@ def write_table(target: Path, content: bytes) -> None:
     """Write a table. If that replaces a figure's data, they move to another name."""
     earlier = _exported(target.with_suffix(".json"))
     old_path = earlier and earlier.data_path
-    if not (earlier and old_path and _is_one_file(old_path, target)) or _holds(target, content):
+    if not (earlier and old_path and _is_one_file(old_path, target)):
         write_all({target: content})
+        return
+    if _holds(target, content):
+        write_all(_pair(earlier.record_path, earlier.record, old_path, content, shared=True))
         return
     data, new_path = old_path.read_bytes(), _data_paths(earlier.record_path)[1]
     if not _is_free_for(new_path, data):
@@ -58,7 +68,8 @@ def write_table(target: Path, content: bytes) -> None:
             f"{target} holds a figure's data, and {new_path.name}, where they would move, is taken. "
             "Give the table another name."
         )
-    write_all({target: content} | _pair(earlier.record_path, earlier.record, new_path, data))
+    moved = _pair(earlier.record_path, earlier.record, new_path, data, shared=lexists(new_path))
+    write_all({target: content} | moved)
     warn(f"{target.name} held the data of a figure. They are now in {new_path.name}.")
 
 
@@ -98,7 +109,9 @@ def write_figure(
             (same if is_same else different)[name] = entry
         for name, entry in different.items():
             files |= _own_pair(earlier, name, entry)
-    files |= _pair(record_path, record | {"files": same | record["files"]}, data_path, data)
+    shared = lexists(data_path) and not (earlier and earlier.own_data_path == data_path)
+    listed = record | {"files": same | record["files"]}
+    files |= _pair(record_path, listed, data_path, data, shared=shared)
     write_all(files)
     if different:
         warn(
@@ -106,7 +119,7 @@ def write_figure(
             f"whose record is now {', '.join(f'{name}.json' for name in different)}. If that is an "
             "older version of this figure, export it again."
         )
-    if earlier and earlier.data_path is None and data_path != target.with_suffix(".csv"):
+    if earlier and earlier.data_path != data_path and data_path != target.with_suffix(".csv"):
         warn(
             f"{target.with_suffix('.csv').name} is not this figure's data, so it is left as it is. "
             f"The data are in {data_path.name}."
@@ -134,7 +147,7 @@ def _data_paths(record_path: Path) -> list[Path]:
 
 
 def _data_path(record_path: Path, earlier: _Exported | None, data: bytes) -> Path:
-    if earlier and earlier.data_path:
+    if earlier and earlier.data_path and (earlier.own_data_path or _holds(earlier.data_path, data)):
         return earlier.data_path
     # A name that no figure has had yet belongs to whoever wrote the CSV.
     paths = _data_paths(record_path)[: 2 if earlier else 1]
@@ -183,11 +196,15 @@ def _outdated_pair(target: Path) -> Files:
     own = _exported(target.with_name(f"{target.name}.json"))
     if own is None or [name.casefold() for name in own.record["files"]] != [target.name.casefold()]:
         return {}
-    return dict.fromkeys(filter(None, (own.record_path, own.data_path)))
+    return dict.fromkeys(filter(None, (own.record_path, own.own_data_path)))
 
 
-def _pair(record_path: Path, record: Json, data_path: Path, data: bytes | None) -> Files:
-    named = record | {"data": record["data"] | {"file": data_path.name}}
+def _pair(
+    record_path: Path, record: Json, data_path: Path, data: bytes | None, *, shared: bool = False
+) -> Files:
+    entry = {key: value for key, value in record["data"].items() if key != "shared"}
+    entry |= {"file": data_path.name} | ({"shared": True} if shared else {})
+    named = record | {"data": entry}
     files: Files = {} if data is None else {data_path: data}
     return files | {record_path: to_json(named).encode()}
 
