@@ -1,6 +1,7 @@
 """A result, and the record beside its exported figure, say what it was computed from."""
 
 import json
+import random
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -95,6 +96,17 @@ def linear(weight):
     return module
 
 
+@dataclass(slots=True, repr=False)
+class Slotted:
+    number: int
+
+
+def with_attribute(number):
+    module = torch.nn.Identity()
+    module.scale = number
+    return module
+
+
 def in_a_cycle(number):
     holder = SimpleNamespace(number=number)
     holder.others = [holder]
@@ -125,6 +137,19 @@ def with_one_row_changed(number):
         linear,
         lambda number: linear(number).forward,
         in_a_cycle,
+        Slotted,
+        with_attribute,
+        lambda number: torch.nn.Sequential(with_attribute(number)),
+        lambda number: pd.DataFrame({number: [1]}),
+        lambda number: pd.DataFrame({"a": [1]}, index=[number]),
+        lambda number: np.ma.masked_equal([2, 3], number),
+        lambda number: {"a": number}.get,
+        lambda number: [number].__len__,
+        np.random.default_rng,
+        np.random.RandomState,
+        random.Random,
+        lambda number: torch.Generator().manual_seed(number),
+        lambda number: (number * torch.eye(2)).to_sparse(),
         lambda number: probes.MassMeanProbe().fit([[0, 0], [1, number]] * 4, [0, 1] * 4),
     ],
 )
@@ -143,3 +168,12 @@ def test_any_one_value_of_a_large_array_changes_the_setup(monkeypatch):
         values.flat[place] += 1
         seen.add(analysis(values).setup["argument"])
     assert len(seen) == 53
+
+
+def test_an_argument_that_cannot_be_described_does_not_cost_the_result():
+    class Closed(list):
+        def __iter__(self):
+            raise OSError("closed")
+
+    with pytest.warns(wb.WorkbenchWarning, match="only the type of argument.*OSError: closed"):
+        assert analysis(Closed()).setup["argument"] == "Closed (not described)"

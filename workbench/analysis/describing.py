@@ -3,13 +3,15 @@
 import hashlib
 import inspect
 import os
+import random
 from collections.abc import Collection, Iterator, Mapping, Set
 from functools import partial
-from types import CellType, CodeType, FunctionType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from workbench.data.records import Example, Passage
 from workbench.fingerprint import LENGTH, fingerprint
@@ -18,6 +20,9 @@ _MOST_LISTED = 16
 _VALUES_AT_A_TIME = 2**22
 # An object may lead to a whole library, so what lies more than this many objects away is only named.
 _MOST_STEPS = 4
+# What every torch module has: its tensors, its parts, and hooks under ever new numbers.
+_MODULE_INTERNALS = vars(torch.nn.Module()).keys() - {"training"}
+_PLAIN = str | int | float | tuple | list | np.generic | np.ndarray | torch.Tensor | FunctionType
 
 
 def described(value: Any, within: tuple[Any, ...] = ()) -> Any:
@@ -68,6 +73,15 @@ def _described_collection(values: Collection[Any], within: tuple[Any, ...]) -> A
 def _described_array(array: Any) -> str:
     """Every value is hashed, a block of rows at a time, as the array may take gigabytes."""
     shape, digest = list(array.shape), hashlib.sha256()
+    if isinstance(array, pd.DataFrame):
+        digest.update(repr(described([list(array.index), list(array.columns)])).encode())
+    elif isinstance(array, np.ma.MaskedArray):
+        digest.update(np.ma.getmaskarray(array).tobytes())
+    elif isinstance(array, torch.Tensor) and array.layout != torch.strided:
+        entries = array.detach().to_sparse_coo().coalesce()
+        return (
+            f"sparse array {shape} {fingerprint(described([entries.indices(), entries.values()]))}"
+        )
     # The weights of an offloaded model have a shape, but no values.
     for block in () if getattr(array, "is_meta", False) else _blocks(array):
         values = np.asarray(block.detach().cpu().double() if hasattr(block, "detach") else block)
@@ -98,14 +112,44 @@ def _parts(value: Any) -> list[Any]:
         ]
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
+    if isinstance(value, BuiltinMethodType | MethodWrapperType):
+        return [value.__name__, value.__self__]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
+    if isinstance(value, np.random.Generator):
+        return [value.bit_generator.state]
+    if isinstance(value, np.random.RandomState | torch.Generator):
+        return [value.get_state()]
     methods = {name: own for name, own in vars(type(value)).items() if inspect.isfunction(own)}
-    if hasattr(type(value), "state_dict") and hasattr(type(value), "modules"):  # A torch module.
-        return [repr(value), value.state_dict(), methods.get("forward")]
-    # Without a __dict__, as with a compiled pattern or a date, the repr is all there is to go by.
-    state = vars(value) if hasattr(value, "__dict__") else repr(value).split(" at 0x")[0]
-    return [state, methods.get("__call__")]
+    if isinstance(value, torch.nn.Module):
+        return [repr(value), value.state_dict(), methods.get("forward"), _module_attributes(value)]
+    return [_state(value), methods.get("__call__")]
+
+
+def _module_attributes(root: torch.nn.Module) -> dict[str, Any]:
+    """Of its parts only the plain ones, as each of hundreds may lead to the same large object."""
+    return {
+        f"{path}.{name}": attribute
+        for path, module in root.named_modules()
+        for name, attribute in vars(module).items()
+        if name not in _MODULE_INTERNALS and (module is root or isinstance(attribute, _PLAIN))
+    }
+
+
+def _state(value: Any) -> Any:
+    if type(value) is random.Random:
+        return value.getstate()
+    slots = {
+        name: getattr(value, name, None)
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if inspect.ismemberdescriptor(member)
+    }
+    if slots or hasattr(value, "__dict__"):
+        return {**getattr(value, "__dict__", {}), **slots}
+    # As with a compiled pattern or a date, the repr is all there is to go by.
+    return repr(value).split(" at 0x")[0]
 
 
 def _content_of(cell: CellType) -> Any:

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from workbench.analysis.describing import described
+from workbench.errors import warn
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -22,11 +23,23 @@ def recorded(analysis: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         result: Any = analysis(*positional, **named)
         given = inspect.signature(analysis).bind(*positional, **named)
         given.apply_defaults()
-        setup = {name: described(value) for name, value in given.arguments.items()}
+        setup = {name: _description(name, value) for name, value in given.arguments.items()}
         measured = {key: value for key, value in result.setup.items() if key == "nll_noise"}
         return replace(result, setup={"analysis": analysis.__name__, **setup, **measured})
 
     return with_setup
+
+
+def _description(name: str, value: Any) -> Any:
+    """Describing runs code of the argument's own, whose failure must not cost a finished result."""
+    try:
+        return described(value)
+    except Exception as error:
+        warn(
+            f"The result is complete, but its setup has only the type of {name}, which could not "
+            f"be read ({type(error).__name__}: {error})."
+        )
+        return f"{type(value).__name__} (not described)"
 
 
 def _rereadable(value: Any) -> Any:
