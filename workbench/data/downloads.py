@@ -8,6 +8,7 @@ from workbench.data.reading import Reading, read_examples
 from workbench.data.roles import Columns
 from workbench.data.splits import SPLIT_NAMES
 from workbench.errors import WorkbenchError, first_line
+from workbench.progress import library_bars_as_text
 
 HUB_SETS = {"webqsp": "rmanluo/RoG-webqsp", "cwq": "rmanluo/RoG-cwq"}
 
@@ -40,11 +41,12 @@ def _download(repository: str) -> Path:
     import huggingface_hub
 
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository, repo_type="dataset", allow_patterns=["*.parquet", "*.jsonl"]
+        with library_bars_as_text():
+            return Path(
+                huggingface_hub.snapshot_download(
+                    repository, repo_type="dataset", allow_patterns=["*.parquet", "*.jsonl"]
+                )
             )
-        )
     # Its errors, its HTTP client's and its storage client's share no narrower base class.
     except Exception as error:
         cause = (
