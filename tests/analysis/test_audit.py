@@ -202,7 +202,7 @@ def test_bad_options_are_refused(model, train_tiny):
         ({"interventions": ["graph_swop"]}, "graph_swap"),
         ({"interventions": [lambda rows: rows]}, "function name"),
         ({"metric": "bleu"}, "Unknown metric"),
-        ({"collapse_threshold": 98}, "is a cosine"),
+        ({"collapse_threshold": 98}, "collapse_threshold must be a number from -1 to 1"),
         ({"constant": model}, "wb.train\\('constant'"),
         ({"constant": train_tiny("constant", text=False, max_steps=0)}, "text= setting"),
         ({"constant": train_tiny("constant", seed=1, max_steps=0)}, "training split"),

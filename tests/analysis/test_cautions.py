@@ -320,3 +320,29 @@ def test_numpy_integers_give_the_same_audit_and_identity(model, tmp_path):
         assert analysis(model, seed=np.int64(1)).table.equals(analysis(model, seed=1).table)
     with pytest.raises(wb.WorkbenchError, match="seed must be a whole number"):
         wb.decode(model, seed=-1)
+
+
+def test_numpy_floats_can_be_stored_as_options(tmp_path):
+    options = {"min_effect": np.float32(0.25), "collapse_threshold": np.float32(0.5)}
+    stored = wb.audit(wrapped(), interventions=[], out=tmp_path, **options).setup["options"]
+    assert (stored["min_effect"], stored["collapse_threshold"]) == (0.25, 0.5)
+
+
+@pytest.mark.parametrize("name", ["seed", "min_effect"])
+@pytest.mark.parametrize("analysis", [wb.audit, wb.decode])
+def test_none_for_a_number_is_refused_by_name(analysis, name):
+    with pytest.raises(wb.WorkbenchError, match=f"{name} must be .* not None"):
+        analysis(wrapped(), **{name: None})
+
+
+def test_none_for_a_required_count_is_refused_before_any_work(chat_lm, demo, bank, model, tmp_path):
+    for analysis in (
+        lambda: wb.audit_parametric(chat_lm, demo, seed=None, out=tmp_path / "out"),
+        lambda: wb.adapters.specificity(chat_lm, demo, bank, max_new_tokens=None),
+        lambda: wb.tracing.neurons(model, top=None),
+        lambda: wb.tracing.patch(model, seed=None),
+        lambda: wb.tracing.probe_layers(model, seed=None),
+    ):
+        with pytest.raises(wb.WorkbenchError, match=r"must be a whole number .* not None"):
+            analysis()
+    assert not (tmp_path / "out").exists()

@@ -87,7 +87,8 @@ def test_outputs_without_a_label_and_constant_arms_are_noted(chat_lm, demo, bank
     )
     result = wb.adapters.transfer(chat_lm, {"claims": claims, "questions": demo[:4]}, bank)
     assert result.table.score[:4].tolist() == [0.75, 1, 0.25, 1]
-    unnamed, constant = (note for note in result.notes if "Transfer to claims" in note)
+    few, unnamed, constant = (note for note in result.notes if "Transfer to claims" in note)
+    assert "independent groups" in few
     assert unnamed.endswith("no label (false, true), and so count as wrong, under vanilla (25%).")
     assert 'the same answer under p_rag ("true").' in constant
 

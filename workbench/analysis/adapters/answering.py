@@ -10,7 +10,7 @@ from workbench.analysis.comparison import compare_conditions, deciding_notes
 from workbench.analysis.nll_noise import measure_nll_noise, noise_note
 from workbench.analysis.outcomes import run_conditions
 from workbench.analysis.scores import passage_scores, with_scores
-from workbench.arguments import plain_count
+from workbench.arguments import required_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage
 from workbench.errors import WorkbenchError, preview
@@ -81,7 +81,7 @@ class Answerer:
     def __post_init__(self) -> None:
         check_lm(self.lm)
         object.__setattr__(
-            self, "max_new_tokens", plain_count("max_new_tokens", self.max_new_tokens)
+            self, "max_new_tokens", required_count("max_new_tokens", self.max_new_tokens)
         )
 
     def predict(self, examples: Dataset, conditions: Mapping[str, Sequence[Row]]) -> pd.DataFrame:

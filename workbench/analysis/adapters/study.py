@@ -27,7 +27,7 @@ from workbench.analysis.adapters.stress import (
 )
 from workbench.analysis.audit_folder import finished_audit
 from workbench.analysis.table_result import TableResult
-from workbench.arguments import plain_count
+from workbench.arguments import plain_count, required_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
@@ -81,7 +81,7 @@ def audit_parametric(
         >>> data = wb.load_data("demo").sample_groups(32)
         >>> wb.audit_parametric(lm, data, stress=["noise"], out="runs/p").findings
     """
-    top_k, seed = plain_count("top_k", top_k), plain_count("seed", seed, minimum=0)
+    top_k, seed = plain_count("top_k", top_k), required_count("seed", seed, minimum=0)
     hypernetwork_steps = plain_count("hypernetwork_steps", hypernetwork_steps, minimum=0)
     check_choice("merge rule", merge, MERGE_RULES)
     tests = [stress] if isinstance(stress, str) else list(stress)

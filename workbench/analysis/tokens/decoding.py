@@ -19,7 +19,7 @@ from workbench.analysis.tokens.findings import Decoding
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.targets import Target, bag_of_nodes, graph_targets, question_targets
-from workbench.arguments import plain_count
+from workbench.arguments import plain_number, required_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.data.records import Example
@@ -70,9 +70,8 @@ def decode(
         >>> wb.decode(model).encodes
         ('graph',)
     """
-    seed = plain_count("seed", seed, minimum=0)
-    if not 0 <= min_effect <= 1:
-        raise WorkbenchError(f"min_effect is a share from 0 to 1, not {min_effect!r}.")
+    seed = required_count("seed", seed, minimum=0)
+    min_effect = plain_number("min_effect", min_effect, 0, 1)
     if isinstance(source, TokenModel):
         if text_encoder is not None:
             raise WorkbenchError(

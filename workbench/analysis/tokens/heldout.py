@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.arguments import plain_count
+from workbench.arguments import plain_count, required_count
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example
 from workbench.data.splits import links
@@ -25,7 +25,7 @@ def held_out(
 ) -> Dataset:
     """The examples of `data` that training never touched; by default the run's own test split."""
     check_model(model)
-    limit, seed = plain_count("limit", limit), plain_count("seed", seed, minimum=0)
+    limit, seed = plain_count("limit", limit), required_count("seed", seed, minimum=0)
     examples = model.splits.test if data is None else _unseen(model, as_dataset(data))
     if limit is not None:
         examples = examples.sample(limit, seed=seed)

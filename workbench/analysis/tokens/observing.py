@@ -15,7 +15,7 @@ from workbench.analysis.table_result import TableResult
 from workbench.analysis.tokens.decoding import crossed_targets
 from workbench.analysis.tokens.heldout import held_out
 from workbench.analysis.tokens.interventions import Subject
-from workbench.arguments import plain_count
+from workbench.arguments import required_count
 from workbench.data.records import Example
 from workbench.errors import check_choice, warn
 from workbench.graph.base import OWN_ANSWER_NOTE, TokenModel
@@ -57,6 +57,7 @@ def probe_layers(
 
     The token is made from another example's graph, so a graph target can only have come from it.
     """
+    seed = required_count("seed", seed, minimum=0)
     subject = Subject(model, held_out(model, data), seed)
     targets = {candidate.name: candidate for candidate in crossed_targets(subject)}
     check_choice(
@@ -156,7 +157,7 @@ def neurons(
     seed: int = 0,
 ) -> TableResult:
     """The FFN neurons whose activation changes most when the graph is swapped."""
-    top = plain_count("top", top)
+    top = required_count("top", top)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     sites, conditions = (
         match_sites("blocks.*.mlp.hook_post", lm.sites),

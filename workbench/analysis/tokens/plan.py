@@ -17,7 +17,7 @@ from workbench.analysis.tokens.interventions import (
     condition_name,
     find_intervention,
 )
-from workbench.arguments import plain_count
+from workbench.arguments import plain_count, plain_number, required_count
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError, check_choice
 from workbench.graph.base import TokenModel
@@ -48,12 +48,17 @@ class Options:
         if not isinstance(self.interventions, str):
             object.__setattr__(self, "interventions", tuple(self.interventions))
         check_choice("metric", self.metric, ("auto", *GRAPH_SCORES))
-        for name, minimum in (("limit", 1), ("max_new_tokens", 1), ("seed", 0)):
-            object.__setattr__(self, name, plain_count(name, getattr(self, name), minimum))
-        if not (-1 <= self.collapse_threshold <= 1 and 0 <= self.min_effect <= 1):
-            raise WorkbenchError(
-                "collapse_threshold is a cosine, and min_effect a share from 0 to 1."
-            )
+        checked = {
+            "limit": plain_count("limit", self.limit),
+            "max_new_tokens": plain_count("max_new_tokens", self.max_new_tokens),
+            "seed": required_count("seed", self.seed, minimum=0),
+            "collapse_threshold": plain_number(
+                "collapse_threshold", self.collapse_threshold, -1, 1
+            ),
+            "min_effect": plain_number("min_effect", self.min_effect, 0, 1),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
         self.named_interventions()
 
     def named_interventions(self) -> dict[str, str | RowChange]:
