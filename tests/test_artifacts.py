@@ -62,7 +62,9 @@ def test_the_with_text_run_keeps_its_score_under_the_dtype_that_a_gpu_is_given(m
     stored = wb.load_audit(ARTIFACTS / "audits/with-text").predictions.query("condition == 'real'")
     examples = model.splits.test[:48]
     outputs = model.run(model.rows(examples), max_new_tokens=12)["output"]
-    right = [output == example.answers[0] for output, example in zip(outputs, examples, strict=True)]
+    right = [
+        output == example.answers[0] for output, example in zip(outputs, examples, strict=True)
+    ]
     assert np.mean(right) == pytest.approx(stored["exact_match"][:48].mean(), abs=0.03)
     assert np.mean(right) > 0.9
 

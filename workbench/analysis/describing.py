@@ -4,14 +4,15 @@ import hashlib
 import inspect
 import os
 import random
+import sys
 from collections.abc import Collection, Iterator, Mapping, Set
 from functools import partial
+from operator import attrgetter
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from workbench.data.records import Example, Passage
 from workbench.fingerprint import LENGTH, fingerprint
@@ -20,9 +21,7 @@ _MOST_LISTED = 16
 _VALUES_AT_A_TIME = 2**22
 # An object may lead to a whole library, so what lies more than this many objects away is only named.
 _MOST_STEPS = 4
-# What every torch module has: its tensors, its parts, and hooks under ever new numbers.
-_MODULE_INTERNALS = vars(torch.nn.Module()).keys() - {"training"}
-_PLAIN = str | int | float | tuple | list | np.generic | np.ndarray | torch.Tensor | FunctionType
+_PLAIN = str | int | float | tuple | list | np.generic | np.ndarray | FunctionType
 
 
 def described(value: Any, within: tuple[Any, ...] = ()) -> Any:
@@ -77,7 +76,7 @@ def _described_array(array: Any) -> str:
         digest.update(repr(described([list(array.index), list(array.columns)])).encode())
     elif isinstance(array, np.ma.MaskedArray):
         digest.update(np.ma.getmaskarray(array).tobytes())
-    elif isinstance(array, torch.Tensor) and array.layout != torch.strided:
+    elif _is_torch(array, "Tensor") and str(array.layout) != "torch.strided":
         entries = array.detach().to_sparse_coo().coalesce()
         return (
             f"sparse array {shape} {fingerprint(described([entries.indices(), entries.values()]))}"
@@ -118,21 +117,29 @@ def _parts(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, np.random.Generator):
         return [value.bit_generator.state]
-    if isinstance(value, np.random.RandomState | torch.Generator):
+    if isinstance(value, np.random.RandomState) or _is_torch(value, "Generator"):
         return [value.get_state()]
     methods = {name: own for name, own in vars(type(value)).items() if inspect.isfunction(own)}
-    if isinstance(value, torch.nn.Module):
+    if _is_torch(value, "nn.Module"):
         return [repr(value), value.state_dict(), methods.get("forward"), _module_attributes(value)]
     return [_state(value), methods.get("__call__")]
 
 
-def _module_attributes(root: torch.nn.Module) -> dict[str, Any]:
+def _is_torch(value: Any, kind: str) -> bool:
+    """Without importing torch, which opening and exploring a stored result must not need."""
+    return "torch" in sys.modules and isinstance(value, attrgetter(kind)(sys.modules["torch"]))
+
+
+def _module_attributes(root: Any) -> dict[str, Any]:
     """Of its parts only the plain ones, as each of hundreds may lead to the same large object."""
+    # What every module has: its tensors, its parts, and hooks under ever new numbers.
+    internals = vars(sys.modules["torch"].nn.Module()).keys() - {"training"}
     return {
         f"{path}.{name}": attribute
         for path, module in root.named_modules()
         for name, attribute in vars(module).items()
-        if name not in _MODULE_INTERNALS and (module is root or isinstance(attribute, _PLAIN))
+        if name not in internals
+        and (module is root or isinstance(attribute, _PLAIN) or _is_torch(attribute, "Tensor"))
     }
 
 

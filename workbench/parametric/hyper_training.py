@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
 from workbench import workers
-from workbench.arguments import python_number
+from workbench.arguments import required_count
 from workbench.data.records import Passage
 from workbench.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.files import PathLike
@@ -67,10 +67,11 @@ def train_hypernetwork(
     """
     check_lm(lm)
     check_choice("merge rule", merge, MERGE_RULES)
-    check_counts(minimum=0, steps=steps, warmup_steps=warmup_steps, seed=seed)
-    check_counts(batch_size=batch_size, max_passage_tokens=max_passage_tokens)
+    check_counts(minimum=0, steps=steps, warmup_steps=warmup_steps)
+    check_counts(batch_size=batch_size)
     check_rates(0, learning_rate=learning_rate)
-    seed, max_passage_tokens = python_number(seed), python_number(max_passage_tokens)
+    seed = required_count("seed", seed, minimum=0)
+    max_passage_tokens = required_count("max_passage_tokens", max_passage_tokens)
     chosen = [
         bank.passages.get(passage.id, passage)
         for passage in (bank.passages.values() if passages is None else passages)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from workbench.arguments import use_python_numbers
+from workbench.arguments import required_count, use_python_numbers
 from workbench.errors import check_choice, check_counts, check_rates
 
 
@@ -28,7 +28,7 @@ class BankSettings:
             epochs=self.epochs or 0,
             max_passage_tokens=self.max_passage_tokens or 0,
         )
-        check_counts(minimum=0, seed=self.seed)
+        required_count("seed", self.seed, minimum=0)
         check_rates(self.weight_decay, learning_rate=self.learning_rate, alpha=self.alpha)
 
 

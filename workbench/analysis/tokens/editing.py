@@ -23,8 +23,9 @@ from workbench.analysis.tokens.interventions import Subject
 from workbench.analysis.tokens.observing import own_answer_notes, real_and_swapped
 from workbench.analysis.tokens.plan import answer_length, default_metric
 from workbench.analysis.tokens.scoring import with_graph_scores
+from workbench.arguments import required_count
 from workbench.data.records import Example
-from workbench.errors import WorkbenchError, check_choice, check_counts, warn
+from workbench.errors import WorkbenchError, check_choice, warn
 from workbench.graph.base import TokenModel
 from workbench.lm.reading import as_parts, check_parts, read_all
 from workbench.lm.rows import PROMPT_PARTS, Edit, Row
@@ -127,7 +128,7 @@ def remove_direction(
     random span of the same rank. `at` applies to sites in the blocks. Fit the probe on other
     examples than these, such as the training split.
     """
-    check_counts(minimum=0, controls=controls)
+    controls = required_count("controls", controls, minimum=0)
     subject, lm = Subject(model, held_out(model, data, limit=limit, seed=seed), seed), model.lm
     check_choice("site", site, lm.sites)
     check_choice("part of the prompt", at, (*PROMPT_PARTS, "prompt"))
