@@ -12,7 +12,7 @@ import workbench as wb
 from tests.tiny import tiny_hf_model, tiny_tokenizer
 from workbench.lm import loading
 from workbench.lm.families import FAMILIES
-from workbench.lm.rounding import _SAMPLE
+from workbench.lm.sample import _SAMPLE
 
 
 def saved(model, folder):

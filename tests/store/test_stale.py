@@ -128,6 +128,17 @@ def test_the_same_module_reopens_its_run_in_either_format(own_run, train_tiny, l
         wb.load_run(older, lm=lm, pooler=Pooler(global_max_pool))
 
 
+def _at_the_end(module, inputs, output):
+    output[:, -1] += 1
+
+
+def test_a_pytorch_hook_that_only_watches_does_not_stop_reuse(tmp_path):
+    lm, seen = tiny_lm(), []
+    first = wb.capture(lm, ["the cat"], SITE, out=tmp_path)
+    with lm.hf_model.model.norm.register_forward_hook(lambda *given: seen.append(given[-1])):
+        assert np.array_equal(wb.capture(lm, ["the cat"], SITE, out=tmp_path)[SITE], first[SITE])
+
+
 def _other_end(model, tokenizer):
     model.generation_config.eos_token_id = 7
 
@@ -146,6 +157,7 @@ def _other_normaliser(model, tokenizer):
         lambda model, _: model.model.rotary_emb.inv_freq.mul_(2),
         lambda model, _: model.model.norm.register_forward_hook(lambda *given: -given[-1]),
         lambda model, _: setattr(model.model.layers[0].mlp, "forward", torch.zeros_like),
+        lambda model, _: model.model.norm.register_forward_hook(_at_the_end),
         lambda model, _: setattr(model.model.layers[0].mlp, "act_fn", torch.nn.ReLU()),
         lambda model, _: setattr(model.model.layers[0].self_attn, "scaling", 0.01),
     ],
@@ -155,6 +167,7 @@ def _other_normaliser(model, tokenizer):
         "rotary frequencies",
         "PyTorch hook",
         "replaced forward",
+        "hook on the last position",
         "replaced module",
         "attribute",
     ],

@@ -1,6 +1,5 @@
 """Train a soft-token model, and keep or reopen the run."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from workbench.data.dataset import Dataset, Splits, as_dataset
 from workbench.data.embeddings import load_text_encoder
 from workbench.data.records import Example
 from workbench.data.stored import examples_from_table, examples_to_table
-from workbench.errors import WorkbenchError, check_choice, preview, warn
+from workbench.errors import WorkbenchError, check_choice, preview
 from workbench.files import PathLike
 from workbench.graph.answer_loss import assist, dismiss_assistants
 from workbench.graph.methods import METHODS
@@ -22,6 +21,7 @@ from workbench.graph.model import GraphModel
 from workbench.graph.plugins import ROLES, OwnModules, split_own_modules
 from workbench.graph.settings import OWN_MODULE, Settings, resolve_settings
 from workbench.graph.trainer import Trainer, token_measures, validation_examples
+from workbench.graph.training_data import check_data, long_answers, warn_of_long_answers
 from workbench.hub import cached_revision, revision_advice
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.stored import changed_prompts, model_record, stored_model
@@ -38,7 +38,6 @@ from workbench.store.manifest import MANIFEST, read_manifest
 from workbench.store.outdated import TRIMMED, is_from_first_release, mixing_error, warn_of_changes
 from workbench.store.upgrades import UNRECORDED
 
-_SMALLEST_SPLIT = 2
 _CHECKPOINT = "checkpoint.safetensors"
 
 
@@ -78,8 +77,8 @@ def untrained_model(
     """Check everything that can be checked before any time is spent or any file written."""
     check_lm(lm)
     splits = data if isinstance(data, Splits) else as_dataset(data).split(seed=settings.seed)
-    _check_data(splits)
-    _warn_of_long_answers(lm, splits, settings.max_answer_tokens)
+    check_data(splits)
+    warn_of_long_answers(lm, splits, settings.max_answer_tokens)
     return GraphModel(lm, settings, splits, load_text_encoder(settings.text_encoder), own)
 
 
@@ -208,7 +207,7 @@ def _changes(manifest: dict[str, Any], model: GraphModel, *, of_ids: bool = Fals
         changed_prompts(manifest, model.lm, of_ids=of_ids),
         model.settings.max_answer_tokens,
     )
-    if _long_answers(model.lm, model.splits, limit):
+    if long_answers(model.lm, model.splits, limit):
         changes.append(
             f"the loss covered whole answers, where it now covers their first {limit} tokens"
         )
@@ -262,50 +261,3 @@ def _gives_stored_outputs(model: GraphModel, folder: Path, manifest: dict[str, A
         now = token_measures(model.stages(validation_examples(model)))
         then = kept[list(now)].to_numpy(dtype=float)
         return np.allclose(list(now.values()), then, rtol=1e-3, atol=1e-5, equal_nan=True)
-
-
-def _long_answers(lm: LanguageModel, splits: Splits, limit: int | None) -> list[str]:
-    """The ids of the examples that training learns from whose answers are over the limit."""
-    examples = [*splits.train, *splits.validation]
-    answers = ["|".join(example._required_answers) for example in examples]
-    ids = lm.tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
-    return [
-        example.id
-        for example, tokens in zip(examples, ids, strict=True)
-        if limit and len(tokens) > limit
-    ]
-
-
-def _warn_of_long_answers(lm: LanguageModel, splits: Splits, limit: int | None) -> None:
-    if long := _long_answers(lm, splits, limit):
-        warn(
-            f"The loss covers only the first {limit} tokens of the answers of {len(long)} examples: "
-            f"{preview(long)}. Raise max_answer_tokens to cover more."
-        )
-
-
-def _check_data(splits: Splits) -> None:
-    if min(len(splits.train), len(splits.validation)) < _SMALLEST_SPLIT:
-        sizes = ", ".join(f"{len(part)} {name}" for name, part in splits._asdict().items())
-        raise WorkbenchError(
-            f"Too few examples to train: the split by group gives {sizes}, and training and "
-            f"validation need at least {_SMALLEST_SPLIT} each. Use more data, or more distinct groups."
-        )
-    examples = [example for part in splits for example in part]
-    counts = Counter((example.id, example.question) for example in examples)
-    if repeated := [key for (key, _), count in counts.items() if count > 1]:
-        raise WorkbenchError(f"These examples are in more than one split: {preview(repeated)}.")
-    if unanswered := [example.id for example in examples if not example.answers]:
-        raise WorkbenchError(
-            f"These examples have no answer: {preview(unanswered)}. Leave them out with "
-            "data.filter(lambda example: example.answers)."
-        )
-    empty = [example.id for example in examples if not example.graph.nodes]
-    if len(empty) == len(examples):
-        raise WorkbenchError(
-            f"No example of {splits.train.name} has a graph. For MetaQA questions, pass kb= (--kb)."
-        )
-    if empty:
-        warn(
-            f"{len(empty)} examples have an empty graph, which is encoded as zeros: {preview(empty)}."
-        )

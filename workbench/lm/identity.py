@@ -15,7 +15,7 @@ from workbench.fingerprint import fingerprint, tensor_fingerprint
 from workbench.hub import revision_advice
 from workbench.lm.adapters import Adapter, Base
 from workbench.lm.casting import changed_buffers
-from workbench.lm.rounding import sample_log_probabilities
+from workbench.lm.sample import depends_on_length, sample_log_probabilities
 from workbench.lm.watching import runs_user_code
 from workbench.store.identity import sketch
 
@@ -152,10 +152,10 @@ def model_provenance(lm: "LanguageModel") -> dict[str, Any]:
         "skips_soft_cap": skips_soft_cap(lm.hf_model),
         "dtype": _dtype_name(lm),
     }
-    if runs_user_code(lm):
-        # What a hook does cannot be known, so work done under one never matches stored work.
+    if lm._points.in_use or (runs_user_code(lm) and depends_on_length(lm)):
+        # A sample cannot show all that such a hook does, so its work never matches stored work.
         return {**record, "hooks": uuid.uuid4().hex}
-    # These show a replaced module or class. In float32, so that they agree between machines.
+    # These show a replaced module, class or `forward`. In float32, so that machines agree on them.
     sample = sample_log_probabilities(lm, lm.hf_model, widened=lm.dtype.itemsize < 4)
     return {**record, "outputs": {"on a sample text": sketch(sample)}}
 

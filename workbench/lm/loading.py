@@ -18,7 +18,7 @@ from workbench.lm.forward import frozen
 from workbench.lm.identity import skips_soft_cap
 from workbench.lm.model import LanguageModel, OffloadedError
 from workbench.lm.prompts import StartToken
-from workbench.lm.rounding import (
+from workbench.lm.sample import (
     COARSE,
     measure_rounding,
     rounding_caution,

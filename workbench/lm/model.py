@@ -20,9 +20,9 @@ from workbench.lm.hooks import Hook, HookPoints
 from workbench.lm.identity import model_details
 from workbench.lm.logits import final_norm, unembed
 from workbench.lm.prompts import Prompter, StartToken
-from workbench.lm.rounding import recheck_rounding
 from workbench.lm.rows import Row
 from workbench.lm.runner import run_rows
+from workbench.lm.sample import recheck_rounding
 from workbench.lm.watching import runs_user_code
 
 

@@ -18,8 +18,8 @@ from workbench.lm.identity import check_adapters
 from workbench.lm.logits import greedy, losses_and_greedy, unembed
 from workbench.lm.memory import cache_budget, logit_chunk, pass_budget, within_memory
 from workbench.lm.prompts import Encoded
-from workbench.lm.rounding import recheck_rounding
 from workbench.lm.rows import Row
+from workbench.lm.sample import recheck_rounding
 from workbench.lm.watching import Edits, warning_of_edits_at_the_end, watching
 from workbench.progress import progress_bar
 

@@ -25,8 +25,8 @@ class PinnedFile:
     def _check(self) -> None:
         if self._stamp_now() != self._stamp:
             raise WorkbenchError(
-                f"{self.path} has changed since it was opened, or is missing, so its values are no "
-                f"longer those that you opened. Call {self._reopening} again."
+                f"{self.path} has changed since it was opened: it was replaced, or is missing or "
+                f"damaged. Call {self._reopening} again."
             )
 
     def _stamp_now(self) -> tuple[int, int, int] | None:

@@ -30,8 +30,8 @@ from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.errors import WorkbenchError
 from workbench.lm.model import LanguageModel
-from workbench.lm.rounding import rounding_caution
 from workbench.lm.rows import Row
+from workbench.lm.sample import rounding_caution
 from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
 

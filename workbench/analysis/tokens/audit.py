@@ -45,7 +45,7 @@ from workbench.fingerprint import fingerprint
 from workbench.graph.base import TokenModel, pooled, stored_key
 from workbench.graph.model import GraphModel
 from workbench.lm.identity import model_details
-from workbench.lm.rounding import rounding_caution
+from workbench.lm.sample import rounding_caution
 from workbench.store.folders import OpenFolder, writing
 from workbench.store.identity import check_same_inputs
 from workbench.store.manifest import library_versions

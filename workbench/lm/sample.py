@@ -1,4 +1,4 @@
-"""Measure what a 16-bit dtype costs this very model, on a fixed sample of text."""
+"""Try the model on a fixed sample of text, to measure what its dtype and any hooks do to it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -25,16 +25,36 @@ _SAMPLE = (
 )
 
 
-@torch.no_grad()
 def sample_log_probabilities(
     lm: "LanguageModel", hf_model: Any, *, widened: bool = False
 ) -> Float[Tensor, " token"]:
     """Of the sample's tokens under `hf_model`, which is `lm`'s own or another reading of it."""
-    ids = torch.tensor(lm.tokenizer(_SAMPLE, verbose=False)["input_ids"][: lm._prompter.context])
+    ids = _sample_ids(lm)
+    return _predictions(lm, hf_model, ids, widened)[:-1].gather(1, ids[1:, None])[:, 0]
+
+
+def depends_on_length(lm: "LanguageModel") -> bool:
+    """Whether what follows a token changes its prediction, as under a hook on the last position."""
+    ids, widened = _sample_ids(lm), lm.dtype.itemsize < 4
+    try:
+        whole, *starts = (_predictions(lm, lm.hf_model, ids[:end], widened) for end in (None, 1, 8))
+    except (IndexError, RuntimeError):  # The hook was written for other shapes.
+        return True
+    return any(not torch.allclose(start, whole[: len(start)], atol=1e-2) for start in starts)
+
+
+def _sample_ids(lm: "LanguageModel") -> Tensor:
+    return torch.tensor(lm.tokenizer(_SAMPLE, verbose=False)["input_ids"][: lm._prompter.context])
+
+
+@torch.no_grad()
+def _predictions(
+    lm: "LanguageModel", hf_model: Any, ids: Tensor, widened: bool
+) -> Float[Tensor, "token vocabulary"]:
     device = hf_model.get_input_embeddings().weight.device
     with frozen(lm), _in_float32(hf_model) if widened else nullcontext():
-        logits = hf_model(ids[None].to(device), use_cache=False).logits[0, :-1]
-    return logits.cpu().double().log_softmax(dim=-1).gather(1, ids[1:, None])[:, 0]
+        logits = hf_model(ids[None].to(device), use_cache=False).logits[0]
+    return logits.cpu().double().log_softmax(dim=-1)
 
 
 def measure_rounding(lm: "LanguageModel", exact: Tensor | None = None) -> None:
