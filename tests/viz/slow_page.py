@@ -15,6 +15,7 @@ FREEZE = """(() => {
         return create(blob);
     };
 })()"""
+LOST = "JupyterLab lost the widget"
 # Each result, a control's label and its setting, and the three values that it goes through.
 EXPLORERS = {
     "tokens": ("audits", "Method", "method", "list(audits)"),
@@ -92,7 +93,10 @@ def _check_all(notebook, views, step, moment):
         before, after = views[name][step : step + 2]
         assert abs(before["total"] / after["total"] - 1) > 1e-6, "The two views must differ."
         box = notebook.cell(place).locator(".wb-explorer.jupyter-widgets")
+        complaint = notebook.cell(place).get_by_text("Error displaying widget")
         try:
+            expect(box.or_(complaint).first).to_be_attached()
+            assert box.count(), LOST
             _wait_for(notebook, box, before)
             box.get_by_label(label, exact=True).select_option(after["value"])
             _wait_for(notebook, box, after)
