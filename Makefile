@@ -20,7 +20,7 @@ lab: $(INSTALLED)
 # The table of soft-token methods in docs/results.md. Give your own data as DATA=path.
 DATA ?= demo
 results: $(INSTALLED)
-	$(BIN)/python benchmarks/remedies.py $(DATA)
+	$(BIN)/python -m benchmarks.token_results $(DATA) runs/results
 
 # The tables of docs/performance.md. Run it on an idle machine.
 bench: $(INSTALLED)

@@ -7,6 +7,7 @@ from .analysis.activations.pks import pks as pks
 from .analysis.activations.positions import Span as Span
 from .analysis.audits.decode import decode as decode
 from .analysis.audits.grid_study import study as study
+from .analysis.audits.new_knowledge import write_questions as write_questions
 from .analysis.audits.parametric_audit import audit_parametric as audit_parametric
 from .analysis.audits.side_by_side import compare as compare
 from .analysis.audits.three_channels import compare_channels as compare_channels

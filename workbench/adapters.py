@@ -5,6 +5,7 @@ from workbench.analysis.stress.arms import arms
 from workbench.analysis.stress.stress_tests import conflict, noise, transfer
 from workbench.parametric.augmentation import augment
 from workbench.parametric.hyper_files import load_hypernetwork
+from workbench.parametric.hyper_import import import_dyprag
 from workbench.parametric.hyper_training import train_hypernetwork
 from workbench.parametric.merging import merge
 from workbench.parametric.peft_folders import write_peft
@@ -14,6 +15,7 @@ __all__ = [
     "arms",
     "augment",
     "conflict",
+    "import_dyprag",
     "load_hypernetwork",
     "merge",
     "noise",

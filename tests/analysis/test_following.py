@@ -14,7 +14,7 @@ from workbench.analysis.channels.plan import Options
 from workbench.analysis.questions import following
 from workbench.analysis.results.advice import _chosen
 from workbench.data.edited_facts import Edited
-from workbench.tokens.settings import resolve_settings
+from workbench.tokens.presets import resolve_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 CITIES = wb.load_data("demo-cities")

@@ -32,9 +32,13 @@ RUNS = {
     "run-published-age": ("age", {"form": "published"}),
     "run-published": ("two-stage", {"form": "published", "pretrain_steps": 2}),
     "run-grounded": ("grounded", {"pretrain_steps": 2, "copy_slots": 4}),
+    "run-amar": ("amar", {"width": None, "retrieved": 1}),
+    "run-age-amar": ("age-amar", {"retrieved": 1}),
+    "run-grasp": ("grasp", {"heads": None}),
+    "run-sagM": ("g-retriever", {"pooler": "sagM", "pool_ratio": 0.5, "encoder_relu": True}),
     **{
         f"run-{pooler}": ("g-retriever", {"layers": 1, "pooler": pooler})
-        for pooler in ("diffpool", "mincut", "topk", "nodes")
+        for pooler in ("diffpool", "mincut", "topk", "randk", "nodes")
     },
 }
 # Format 1 has no such run.
@@ -57,9 +61,9 @@ def relative_names():
 
 
 def train(lm, method, settings, out):
-    return wb.train(
-        method, lm, toy_examples(44), text_encoder="encoder", out=out, **SIZES, **settings
-    )
+    """A setting of None leaves out a size that the method does not have."""
+    given = {name: value for name, value in (SIZES | settings).items() if value is not None}
+    return wb.train(method, lm, toy_examples(44), text_encoder="encoder", out=out, **given)
 
 
 def train_on_passages(lm, out):

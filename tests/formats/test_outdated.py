@@ -27,11 +27,17 @@ ADVICE = r"0\.1\.0.*{}.*To recompute it, repeat the call of wb\..*new folder"
 
 @pytest.fixture
 def copied(tmp_path):
-    def copy(name):
+    def copy(name, with_hypernetwork=False):
         folder = shutil.copytree(V1 / name, tmp_path / name)
         # The fixtures' probes have middling p-values.
         if name == "audit":
             edit_table(folder / "probes.parquet", p_value=1.0)
+        # That one had DyP-RAG's arms, whose hypernetwork has been corrected.
+        if name == "parametric" and not with_hypernetwork:
+            summary = json.loads((folder / "summary.json").read_bytes())
+            for options in records_within(summary, "hypernetwork_steps"):
+                options["hypernetwork_steps"] = 0
+            (folder / "summary.json").write_text(json.dumps(summary))
         return folder
 
     return copy
@@ -142,3 +148,12 @@ def test_a_bank_is_not_extended_under_another_prompt(demo, tmp_path):
         pytest.raises(wb.WorkbenchError, match="mix two kinds of prompt"),
     ):
         wb.parameterize(lm, demo.passages[:2], steps=1, out=tmp_path)
+
+
+def test_a_hypernetwork_that_cannot_learn_is_named(copied):
+    said = ADVICE.format("cannot fit its adapters")
+    with pytest.warns(wb.WorkbenchWarning, match=said):
+        wb.load_audit(copied("parametric", with_hypernetwork=True))
+    with pytest.warns(wb.WorkbenchWarning, match=said):
+        network = wb.adapters.load_hypernetwork(V1 / "hypernetwork", lm=wb.load_model(V1 / "lm"))
+    assert network.form == "0.1.0"

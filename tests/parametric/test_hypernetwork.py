@@ -7,9 +7,10 @@ from peft import PeftModel
 
 import workbench as wb
 from tests.tiny import tiny_lm
+from workbench.lm.internals import adapter_holding
 from workbench.parametric.bank import Bank
-from workbench.parametric.hyper_training import factor_error, output_losses
-from workbench.parametric.hypernetwork import passage_states
+from workbench.parametric.hyper_fitting import factor_error, output_losses
+from workbench.parametric.hypernetwork import error_of_the_mean, passage_states
 from workbench.store.contents import read_arrays, read_notes, write_arrays
 
 
@@ -81,13 +82,17 @@ def test_its_input_is_the_last_tokens_final_hidden_state(chat_lm, demo):
     ]
     torch.testing.assert_close(
         passage_states(chat_lm, passages, 256),
-        torch.nn.functional.normalize(torch.stack(plain)),
+        torch.stack(plain),
         atol=1e-4,
         rtol=1e-3,
     )
 
 
-def test_the_three_losses_equal_those_computed_with_peft(network, chat_lm, bank, demo, tmp_path):
+@pytest.mark.parametrize("form", ["workbench", "published"])
+def test_the_three_losses_equal_those_computed_with_peft(form, chat_lm, bank, demo, tmp_path):
+    network = wb.adapters.train_hypernetwork(
+        chat_lm, bank, passages=demo.passages[:8], warmup_steps=10, steps=1, form=form
+    )
     passage = demo.passages[9]
     made, taught = network.adapters([passage])[passage.id], bank[passage.id]
     ids = torch.tensor([chat_lm.tokenizer(passage.text).input_ids])
@@ -113,18 +118,22 @@ def test_the_three_losses_equal_those_computed_with_peft(network, chat_lm, bank,
         replace(wb.Row(question=passage.text, verbatim=True), adapters=(taught,))
     )
     assert output_losses(chat_lm, trained, states, [item]) == pytest.approx(
-        {"lm_loss": student.loss.item(), "kl": kl.mean().item()}, rel=1e-3
+        {
+            "lm_loss": student.loss.item(),
+            "kl": (kl.sum() if form == "published" else kl.mean()).item(),
+        },
+        rel=1e-3,
     )
     assert all(weight.grad.any() for weight in trained.parameters())
     assert factor_error(trained, states, [taught]).item() == pytest.approx(
-        torch.cat(errors).square().mean().item(), rel=1e-4
+        sum(error.square().mean().item() for error in errors), rel=1e-4
     )
 
 
 def test_a_stored_hypernetwork_is_reopened(chat_lm, bank, demo, tmp_path, monkeypatch):
     options = {"passages": demo.passages[:3], "warmup_steps": 2, "steps": 1, "out": tmp_path}
     first = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
-    monkeypatch.setattr("workbench.parametric.hyper_training._fit", None)
+    monkeypatch.setattr("workbench.parametric.hyper_training.Fitting", None)
     again = wb.adapters.train_hypernetwork(chat_lm, bank, **options)
     unseen = demo.passages[5]
     assert again.adapters([unseen])[unseen.id]._key == first.adapters([unseen])[unseen.id]._key
@@ -197,3 +206,141 @@ def test_it_learns_each_adapter_of_a_bank_that_merges_them(chat_lm, bank):
         for teachers in (bank, merging)
     )
     assert one.equals(other)
+
+
+def planted_bank(bank, depends_on_passage):
+    """Each of six last words has its own B, and the six sum to zero. Or each passage draws one by chance."""
+    torch.manual_seed(0)
+    start, endings = next(iter(bank.values())).factors(), "abcdef"
+    drawn = {module: 0.005 * torch.randn(6, *update.b.shape) for module, update in start.items()}
+    passages = [wb.Passage(str(n), f"item {n} is {endings[n % 6]}") for n in range(360)]
+    kinds = torch.arange(360) % 6 if depends_on_passage else torch.randint(6, (360,))
+    adapters = [
+        adapter_holding(
+            passage.id,
+            passage.id,
+            {module: start[module]._replace(b=b[kind] - b.mean(0)) for module, b in drawn.items()},
+        )
+        for passage, kind in zip(passages, kinds, strict=True)
+    ]
+    return Bank(adapters, passages), passages[:300], passages[300:]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {
+            "form": "published",
+            "batch_size": 16,
+            "learning_rate": 1e-3,
+            "warmup_steps": 400,
+            "steps": 0,
+        },
+    ],
+    ids=["workbench", "published"],
+)
+def test_it_learns_a_planted_bank_that_its_mean_cannot_stand_for(options, chat_lm, bank):
+    planted, known, unseen = planted_bank(bank, True)
+    assert error_of_the_mean(planted, known, unseen) == pytest.approx(1, abs=1e-3)
+    network = wb.adapters.train_hypernetwork(chat_lm, planted, passages=known, **options)
+    assert network.relative_error(planted, unseen) < 0.3
+
+
+def test_where_the_passage_says_nothing_it_stays_near_the_mean(chat_lm, bank):
+    planted, known, unseen = planted_bank(bank, False)
+    network = wb.adapters.train_hypernetwork(chat_lm, planted, passages=known)
+    mean = error_of_the_mean(planted, known, unseen)
+    assert network.relative_error(planted, unseen) == pytest.approx(mean, abs=0.05)
+    average = wb.adapters.merge([planted[one.id] for one in known], rule="mean").factors()
+    pairs = [
+        (average[module], update)
+        for one in unseen
+        for module, update in planted[one.id].factors().items()
+    ]
+    ours, theirs = (
+        torch.cat([(u.scale * u.b @ u.a).flatten() for u in side])
+        for side in zip(*pairs, strict=True)
+    )
+    assert mean == pytest.approx(
+        ((ours - theirs).square().sum() / theirs.square().sum()).item(), rel=1e-3
+    )
+
+
+def upstream_checkpoint(lm, rank=2, hidden=5):
+    """With upstream's keys, each tensor under both of its names."""
+    torch.manual_seed(0)
+    state = {}
+    for layer, block in enumerate(lm.hf_model.model.layers):
+        for name in ("down_proj", "up_proj", "gate_proj"):
+            outputs, inputs = getattr(block.mlp, name).weight.shape
+            for side, values in (("A", rank * inputs), ("B", outputs * rank)):
+                prefix = f"projector.{name}_{layer}.projector"
+                for stage, number, shape in (
+                    ("pre", 1, (hidden, lm.width + 1)),
+                    ("post", 2, (values, hidden)),
+                ):
+                    weight = 0.1 * torch.randn(shape)
+                    state[f"{prefix}.{stage}_{side}_linear.weight"] = weight
+                    state[f"{prefix}.{side}_hypernet.linear{number}.weight"] = weight
+    return state
+
+
+@torch.no_grad()
+def test_an_imported_checkpoint_gives_upstreams_logits(chat_lm, demo, tmp_path):
+    state, passages = upstream_checkpoint(chat_lm), demo.passages[:2]
+    torch.save({"model_state_dict": state}, tmp_path / "epoch_0.pt")
+    network = wb.adapters.import_dyprag(tmp_path / "epoch_0.pt", chat_lm)
+    model, tokenizer = copy.deepcopy(chat_lm.hf_model), chat_lm.tokenizer
+    states = [
+        model(
+            torch.tensor([tokenizer(one.text).input_ids]), output_hidden_states=True
+        ).hidden_states[-1][0, -1]
+        for one in passages
+    ]
+    for layer, block in enumerate(model.model.layers):
+        inputs = torch.stack([torch.cat([one, torch.tensor([layer])]) for one in states])
+        for name in ("down_proj", "up_proj", "gate_proj"):
+            key = f"projector.{name}_{layer}.projector.{{}}_{{}}_linear.weight"
+            a, b = (
+                (
+                    (inputs @ state[key.format("pre", side)].T).relu()
+                    @ state[key.format("post", side)].T
+                ).mean(0)
+                for side in "AB"
+            )
+            getattr(block.mlp, name).weight += b.view(-1, 2) @ a.view(2, -1)
+    row = wb.Row(
+        question="the cat",
+        answer=" sat",
+        verbatim=True,
+        adapters=network.adapters(passages).of(passages),
+    )
+    item = chat_lm._prompter.encode(row)
+    logits = model(torch.tensor([item.prompt + item.answer])).logits[0, len(item.prompt) - 1 : -1]
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor(item.answer), reduction="sum")
+    found, bare = chat_lm.run([row, replace(row, adapters=())], max_new_tokens=0)["nll"]
+    assert found == pytest.approx(expected.item(), rel=1e-4)
+    assert abs(found - bare) > 0.01
+    assert (network.form, repr(network).endswith("imported")) == ("published", True)
+
+
+FIRST = "projector.up_proj_0.projector.pre_A_linear.weight"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: {key: value for key, value in state.items() if "_1." not in key}, "lacks"),
+        (lambda state: state | {FIRST.replace("_0", "_9"): state[FIRST]}, "also has"),
+        (lambda state: state | {FIRST: state[FIRST] + 1}, "two different values"),
+        (lambda state: state | {FIRST: state[FIRST] * torch.nan}, "finite"),
+        (lambda state: {key: value[:, 1:] for key, value in state.items()}, "another model"),
+        (lambda state: None, "not a DyP-RAG checkpoint"),
+        (lambda state: {FIRST: print}, "could run code"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(change, message, chat_lm, tmp_path):
+    torch.save({"model_state_dict": change(upstream_checkpoint(chat_lm))}, tmp_path / "a.pt")
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.adapters.import_dyprag(tmp_path / "a.pt", chat_lm)

@@ -17,6 +17,7 @@ import probes
 import workbench as wb
 from tests.tiny import WIDTH, save_tiny_text_encoder, tiny_hf_model, tiny_tokenizer, toy_examples
 from workbench.analysis.audits import dynamic
+from workbench.tokens.settings import why_inapplicable
 from workbench.tokens.trainer import Trainer
 
 NEURONS = "blocks.1.mlp.hook_post"
@@ -78,6 +79,7 @@ class Placement:
         else:
             data, options = toy_examples(44), {"width": 8, **options}
         options = {**_BRIEFLY, "text_encoder": self.encoder, **options}
+        options = {name: options[name] for name in options if not why_inapplicable(name, method)}
         return wb.train(method, self.lm, data, **options)
 
     @cached_property
@@ -282,10 +284,13 @@ _METHODS = {
         training, method="age", masking="random", reconstruction="generative", max_steps=1
     ),
     "grounded": partial(training, method="grounded", pretrain_steps=2),
+    "amar": partial(training, method="amar"),
+    "age-amar": partial(training, method="age-amar"),
+    "grasp": partial(training, method="grasp"),
     "passage-token": partial(training, method="passage-token", pretrain_steps=1, text=False),
     **{
         f"the {pooler} pooler": partial(training, pooler=pooler, layers=1, max_steps=1)
-        for pooler in ("virtual", "diffpool", "mincut", "topk", "sag", "nodes")
+        for pooler in ("virtual", "diffpool", "mincut", "topk", "sag", "sagM", "randk", "nodes")
     },
 }
 # On a GPU these differ from the CPU only by rounding.

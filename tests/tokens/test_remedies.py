@@ -21,7 +21,8 @@ from workbench.tokens.methods.age import Age, collapse_caution, return_chances
 from workbench.tokens.methods.two_stage import contrast_texts, info_nce, stage_examples
 from workbench.tokens.network import Blueprint
 from workbench.tokens.poolers import POOLERS
-from workbench.tokens.settings import Settings, resolve_settings
+from workbench.tokens.presets import resolve_settings
+from workbench.tokens.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 ODD_GRAPHS = [
@@ -279,9 +280,9 @@ def test_several_tokens_go_through_every_analysis(pooler, train_tiny, toy):
     )
     assert not model.history.kept[0]
     odd = [replace(example, graph=graph) for example, graph in zip(toy, ODD_GRAPHS, strict=False)]
-    counts = {"topk": [1, 1, 2, 3], "sag": [1, 1, 2, 3], "nodes": [1, 1, 2, 10]}.get(
-        pooler, [3] * 4
-    )
+    unordered = dict.fromkeys(("topk", "sag", "randk"), (1, 1, 2, 3))
+    unordered |= {"sagM": (2, 2, 3, 4), "nodes": (1, 1, 2, 10)}
+    counts = list(unordered.get(pooler, [3] * 4))
     assert [row.slots for row in model.rows(odd)] == counts
     for batch in (odd, odd[::-1], odd[:1]):
         stages, losses = model.network(features_of(model, batch))
@@ -292,7 +293,7 @@ def test_several_tokens_go_through_every_analysis(pooler, train_tiny, toy):
     audit = wb.audit(
         model, interventions=["mean_token", "residual", "shuffle_token"], max_new_tokens=1
     )
-    assert (audit.geometry.slot_cosines is None) == (pooler in ("topk", "sag", "nodes"))
+    assert (audit.geometry.slot_cosines is None) == (pooler in unordered)
     assert audit.geometry.within_example_cosine is not None
     tokens = [row.soft_tokens for row in model.rows(odd)]
     assert wb.capture(model, odd, "soft_token")["soft_token"] == pytest.approx(

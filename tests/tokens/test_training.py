@@ -10,7 +10,7 @@ from tests.tiny import hooks_left_on, save_tiny_text_encoder, tiny_lm
 from workbench.core.identity import identity_of
 from workbench.data.verbalize import graph_text
 from workbench.lm.model_identity import model_provenance
-from workbench.tokens.settings import resolve_settings
+from workbench.tokens.presets import resolve_settings
 from workbench.tokens.trainer import Trainer
 
 ODD_GRAPHS = [

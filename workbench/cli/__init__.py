@@ -15,6 +15,7 @@ from workbench.cli.looking import geometry, inspect
 from workbench.cli.options import with_option_groups
 from workbench.cli.parametric import parametric
 from workbench.cli.probe import probe
+from workbench.cli.questions import questions
 from workbench.cli.study import study
 from workbench.core import workers
 from workbench.core.errors import AuditWarning, WorkbenchError, WorkbenchWarning
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (audit, study, parametric, probe, compare, inspect, geometry, lab):
+for command in (audit, study, parametric, questions, probe, compare, inspect, geometry, lab):
     app.command()(with_option_groups(command))
 
 

@@ -28,7 +28,8 @@ def audit(
     method: Annotated[
         str,
         Option(
-            help="From a graph: g-retriever, two-stage, age or grounded. From passages: passage-token. "
+            help="From a graph: g-retriever, two-stage, age, amar, age-amar, grasp or grounded. "
+            "From passages: passage-token. "
             "Baselines: constant or question-only, which --set evidence=passages moves to passages."
         ),
     ] = "g-retriever",
@@ -56,8 +57,8 @@ def audit(
     from workbench.data.evidence import evidence_named
     from workbench.tokens.earlier_forms import with_stored_form
     from workbench.tokens.methods.known_methods import METHODS
+    from workbench.tokens.presets import resolve_settings
     from workbench.tokens.runs import untrained_model
-    from workbench.tokens.settings import resolve_settings
 
     options = Options(
         interventions=parse_interventions(interventions),

@@ -181,6 +181,12 @@ class ModelOptions:
         lm.token_budget = self.token_budget or lm.token_budget
         return lm
 
+    def load_other(self, name: str) -> "LanguageModel":
+        """A writer or a judge, on the same device. The revision and the prompt are the main model's."""
+        from workbench.lm.loading import load_model
+
+        return load_model(name, device=self.device, dtype=self.dtype, device_map=self.device_map)
+
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Typer has no groups of options, so show it a dataclass argument as that class's fields."""

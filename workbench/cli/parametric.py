@@ -84,16 +84,10 @@ def parametric(
     lm = loading.load(model)
 
     def other_model(name: str) -> LanguageModel:
-        if name == model:
-            return lm
-        return wb.load_model(
-            name, device=loading.device, dtype=loading.dtype, device_map=loading.device_map
-        )
+        return lm if name == model else loading.load_other(name)
 
-    if augment != "file":
-        examples = wb.adapters.augment(
-            top_passages(examples, top_k), None if augment == "none" else other_model(augment)
-        )
+    if augment == "none":
+        examples = wb.adapters.augment(top_passages(examples, top_k), None)
     bank = None
     if adapters:
         known = {passage.id: passage for passage in searched} if pool else whole
@@ -112,6 +106,7 @@ def parametric(
         max_new_tokens=run.max_new_tokens or NEW_TOKENS,
         preset=run.preset,
         seed=run.seed,
+        augment=None if augment in ("file", "none") else other_model(augment),
         **settings,
     )
     run.show(audit)

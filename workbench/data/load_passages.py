@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
+from workbench.data.documents import read_documents
 from workbench.data.io.columns import (
     Columns,
     Roles,
@@ -27,9 +29,22 @@ def load_passages(
 ) -> tuple[Passage, ...]:
     """The distinct passages of a table, a JSON list of texts, or a .txt file with one a line.
 
-    Ids come from the content, not from the file. `columns` may name the "text" and the "title".
+    Args:
+        path: such a file, or a folder of .txt and .md documents. These are cut into passages of
+            about 100 words, each with its file's name as its title.
+        columns: for a table, names the "text" and the "title".
+
+    Returns:
+        The passages. Their ids come from the content, not from the file.
+
+    Example:
+        >>> wb.retrieve_passages(data, pool=wb.load_passages("corpus.csv"))
     """
     source = Source(existing_path(path))
+    if source.path.is_dir():
+        if columns:
+            raise WorkbenchError(f"{source.path} is a folder of documents, which have no columns.")
+        return read_documents(source.path)
     passages = read_passages(source, columns)
     source.warn()
     return passages

@@ -261,10 +261,12 @@ class Prompter:
         return _Ids(prompt, answer, len(start), spans, (row.question, self._offsets(row.question)))
 
     def _assembled(self, row: Row, evidence: str, ids: _Ids) -> Encoded:
-        slot, inserted = ids.slot, row._prompt_slots + row.slots
+        slot = ids.slot if row.tokens_at == "start" else len(ids.prompt)
+        inserted = row._prompt_slots + row.slots
         prompt = [*ids.prompt[:slot], *[self.placeholder] * inserted, *ids.prompt[slot:]]
         answer = ids.answer[: row.answer_limit]
-        parts = {name: [place + inserted for place in span] for name, span in ids.spans.items()}
+        shift = inserted if row.tokens_at == "start" else 0
+        parts = {name: [place + shift for place in span] for name, span in ids.spans.items()}
         parts |= {
             "soft_token": list(range(slot + row._prompt_slots, slot + inserted)),
             "last_prompt": [len(prompt) - 1],

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from jaxtyping import Float
 from torch import Tensor
@@ -12,8 +13,11 @@ from workbench.core.errors import check_choice, check_counts
 from workbench.core.identity import fingerprint, tensor_fingerprint
 from workbench.lm.lora import Adapter
 
-# Every prompt position belongs to exactly one of these, unless the prompt ends on its question.
+# Every prompt position belongs to exactly one of these, unless the prompt ends on its question or
+# on a soft token.
 PROMPT_PARTS = ("soft_token", "evidence", "question", "template", "last_prompt")
+TokensAt = Literal["start", "end"]
+TOKEN_PLACES = get_args(TokensAt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,7 @@ class Row:
     likelihood is scored. The updates of the `adapters` are summed. `evidence_limit` and
     `answer_limit` cut the evidence and the answer to that many tokens.
     With `verbatim`, no template is applied and the texts are used as they are.
+    `tokens_at="end"` puts the soft tokens after the whole prompt, just before the answer.
     """
 
     id: str = ""
@@ -53,8 +58,10 @@ class Row:
     evidence_limit: int | None = None
     answer_limit: int | None = None
     verbatim: bool = False
+    tokens_at: TokensAt = "start"
 
     def __post_init__(self) -> None:
+        check_choice("tokens_at", self.tokens_at, TOKEN_PLACES)
         check_counts(minimum=0, evidence_limit=self.evidence_limit)
         check_counts(answer_limit=self.answer_limit)
         use_python_numbers(self, "evidence_limit", "answer_limit", "verbatim")
@@ -86,4 +93,6 @@ class Row:
         # An answer has at most a token for each byte, and a limit beyond that changes nothing.
         if self.answer_limit is not None and len((self.answer or "").encode()) >= self.answer_limit:
             texts.append(self.answer_limit)
+        if self.tokens_at == "end":
+            texts.append("tokens at the end")
         return fingerprint([texts, soft, self.adapters, [edit._key for edit in self.edits]])

@@ -2,31 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from workbench.core import workers
-from workbench.core.errors import WorkbenchError, check_counts
-from workbench.core.files import cache_home, caching, is_reachable_cache
-from workbench.core.identity import fingerprint, identity_of
-from workbench.core.progress import progress_bar
+from workbench.core.errors import check_counts
 from workbench.core.words import contains, words
 from workbench.data.dataset import Dataset, as_dataset
 from workbench.data.records import Example, Passage, QuestionAnswer
-from workbench.lm.internals import (
-    has_hooks,
-    prompter_of,
-)
-from workbench.lm.model import LanguageModel
-from workbench.lm.resuming import run_in_shards
-from workbench.lm.rows import Row
-from workbench.store.matching import check_same_inputs
+from workbench.parametric.writers import Writer, check_writer, replies, writer_name
 
-Writer = LanguageModel | Callable[[str], str]
 _REWRITE = "Rewrite the passage in other words. Keep every name and fact.\n\nPassage: {text}"
+# Without the example, a small model answers in sentences that are not in the passage. The prompt for
+# rewrites has none, as such a model copies an example's facts into its rewrite.
 _PAIRS = (
-    "Write {count} questions about the passage, each with a short answer copied from it. "
-    "Use this form:\nQuestion: ...\nAnswer: ...\n\nPassage: {text}"
+    "Write {count} questions about a passage. Each asks for one fact, and its answer is a few words "
+    "copied from the passage. For example:\n\n"
+    "The Orvan Bridge was built in 1932 by Lena Hartig. It crosses the river Tessel.\n"
+    "Question: Who built the Orvan Bridge?\nAnswer: Lena Hartig\n"
+    "Question: Which river does the Orvan Bridge cross?\nAnswer: Tessel\n"
+    "Question: When was the Orvan Bridge built?\nAnswer: 1932\n\n"
+    "Now write {count} for this one.\n\nPassage: {text}"
 )
 _PAIR = re.compile(
     r"question\s*\d*\W*?[:\uff1a][\s*]*(.+?)[\s*]*answer\s*\d*\W*?[:\uff1a][\s*]*([^\n]+)",
@@ -37,10 +33,25 @@ _PAIR = re.compile(
 def augment(data: Iterable[Example], writer: Writer | None, *, pairs: int = 3) -> Dataset:
     """Give each passage one rewrite and up to `pairs` question-answer pairs, replacing any it has.
 
-    `writer` is a chat model from `load_model`, any function from a prompt to its reply, or None to
-    strip the augmentation. The result's last note counts what was dropped. A model's replies are
-    cached, so that a repeated or interrupted call does not write them again.
+    Args:
+        data: examples with passages. The writer sees only the passages.
+        writer: a chat model from `load_model`, any function from a prompt to its reply, or None to
+            strip the augmentation. A model's replies are cached on this machine.
+        pairs: how many to ask for.
+
+    Returns:
+        The examples, whose last note counts what was kept. To keep the augmentation with an audit,
+        so that it resumes anywhere, give the writer to `wb.audit_parametric` as `augment=`.
+
+    Example:
+        >>> wb.adapters.augment(data[:2], lm).passages[0].pairs
     """
+    return augment_logged(data, writer, pairs, None)
+
+
+def augment_logged(
+    data: Iterable[Example], writer: Writer | None, pairs: int, log: Path | None
+) -> Dataset:
     check_counts(pairs=pairs)
     examples = as_dataset(data)
     edited = (
@@ -55,20 +66,9 @@ def augment(data: Iterable[Example], writer: Writer | None, *, pairs: int = 3) -
     ]
     note = "The passages have no augmentation."
     if writer is not None:
-        texts = [passage.text for passage in passages]
-        rewrites = _write(writer, [_REWRITE.format(text=text) for text in texts], "")
-        replies = _write(
-            writer, [_PAIRS.format(text=text, count=pairs) for text in texts], "Question:"
-        )
-        written = [
-            replace(
-                passage,
-                rewrites=(rewrite.strip(),) * bool(rewrite.strip()),
-                pairs=_parsed(reply)[:pairs],
-            )
-            for passage, rewrite, reply in zip(passages, rewrites, replies, strict=True)
-        ]
-        passages, note = checked_pairs(written, ())
+        passages, note = checked_pairs(written_for(passages, writer, pairs, log), ())
+        rewritten = sum(bool(passage.rewrites) for passage in passages)
+        note = f"{writer_name(writer)} wrote the augmentation, with {rewritten:,} rewrites. {note}"
     by_id = {passage.id: passage for passage in passages}
 
     def augmented(example: Example) -> Example:
@@ -83,6 +83,26 @@ def augment(data: Iterable[Example], writer: Writer | None, *, pairs: int = 3) -
         )
 
     return Dataset(map(augmented, examples), name=examples.name, notes=[*examples.notes, note])
+
+
+def written_for(
+    passages: Sequence[Passage], writer: Writer, pairs: int, log: Path | None
+) -> list[Passage]:
+    """The passages with the writer's rewrite, unless it is a copy, and with its unchecked pairs."""
+    check_writer(writer)
+    texts = [passage.text for passage in passages]
+    rewrites = replies(writer, [_REWRITE.format(text=text) for text in texts], "", log)
+    prompts = [_PAIRS.format(text=text, count=pairs) for text in texts]
+    return [
+        replace(
+            passage,
+            rewrites=(rewrite.strip(),) * (words(rewrite) not in ((), words(passage.text))),
+            pairs=_parsed(reply)[:pairs],
+        )
+        for passage, rewrite, reply in zip(
+            passages, rewrites, replies(writer, prompts, "Question:", log), strict=True
+        )
+    ]
 
 
 def checked_pairs(
@@ -113,51 +133,6 @@ def checked_pairs(
         f"passage and {counts['leaked']:,} that ask an evaluation question. "
         f"{sum(not passage.pairs for passage in checked):,} of {len(checked):,} passages have no pair."
     )
-
-
-def _write(writer: Writer, prompts: list[str], reply_start: str) -> list[str]:
-    with workers.together():
-        if isinstance(writer, LanguageModel):
-            return _ask_model(writer, prompts, reply_start)
-        check_same_inputs(lambda: {"prompts": fingerprint(prompts)})
-        # Once, as a function may cost money, and may reply differently each time.
-        return workers.on_main(lambda: _ask_function(writer, prompts))
-
-
-def _ask_model(writer: LanguageModel, prompts: list[str], reply_start: str) -> list[str]:
-    if prompter_of(writer).style != "chat":
-        raise WorkbenchError(
-            f"{writer.name} has no chat template, and cannot follow an instruction to augment. "
-            "Give a chat model, or a function from a prompt to its reply."
-        )
-    if not prompts:
-        return []
-    # The sample outputs are floats, which another machine may round differently.
-    provenance = {key: value for key, value in identity_of(writer).items() if key != "outputs"}
-    check_same_inputs(lambda: {"writer": provenance})
-    folder = cache_home() / "augmentation" / fingerprint(provenance)
-    with caching():
-        outputs = run_in_shards(
-            writer.run,
-            [Row(question=prompt, reply_start=reply_start) for prompt in prompts],
-            max_new_tokens=160,
-            folder=folder if is_reachable_cache(folder) and not has_hooks(writer) else None,
-            description="Augmenting",
-        )["output"]
-    return [f"{reply_start} {output}".strip() for output in outputs]
-
-
-def _ask_function(writer: Callable[[str], str], prompts: list[str]) -> list[str]:
-    replies = []
-    with progress_bar(len(prompts), "Augmenting", "passage") as bar:
-        for prompt in prompts:
-            if not isinstance(reply := writer(prompt), str):
-                raise WorkbenchError(
-                    f"The writer must return its reply as a string, not a {type(reply).__name__}."
-                )
-            replies.append(reply)
-            bar.update()
-    return replies
 
 
 def _parsed(reply: str) -> tuple[QuestionAnswer, ...]:

@@ -10,7 +10,8 @@ from workbench.core.errors import WorkbenchError, check_choice, check_counts
 from workbench.core.files import PathLike
 from workbench.lm.model import LanguageModel
 from workbench.lm.trained_on import changed_prompts, model_record, stored_model
-from workbench.parametric.hypernetwork import FactorNetwork, Hypernetwork, Target
+from workbench.parametric.factor_networks import FORMS, Target
+from workbench.parametric.hypernetwork import Hypernetwork
 from workbench.parametric.merging import MERGE_RULES
 from workbench.store.contents import (
     interpreting,
@@ -21,8 +22,8 @@ from workbench.store.contents import (
     write_table,
 )
 from workbench.store.folders import OpenFolder
-from workbench.store.manifest import read_manifest
-from workbench.store.outdated import warn_of_changes
+from workbench.store.manifest import read_manifest, stored_kind
+from workbench.store.outdated import UNFIT_HYPERNETWORK, is_from_first_release, warn_of_changes
 
 _WEIGHTS = "weights.safetensors"
 _HISTORY = "history.parquet"
@@ -43,18 +44,31 @@ def load_hypernetwork(path: PathLike, *, lm: LanguageModel | None = None) -> Hyp
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "hypernetwork")
     lm = stored_model(folder, manifest, lm)
-    warn_of_changes(folder, "hypernetwork", changed_prompts(manifest, lm))
+    warn_of_changes(folder, "hypernetwork", changes_in(manifest, lm))
     return read_hypernetwork(folder, manifest, lm)
+
+
+def changes_in(manifest: Mapping[str, Any], lm: LanguageModel) -> list[str]:
+    return [*changed_prompts(manifest, lm), *[UNFIT_HYPERNETWORK] * is_from_first_release(manifest)]
+
+
+def stored_form(out: PathLike | None) -> str | None:
+    """The form of what a folder of release 0.1.0 holds, so that the call which made it reopens it."""
+    if out is None or stored_kind(folder := Path(out).expanduser()) != "hypernetwork":
+        return None
+    manifest = read_manifest(folder, "hypernetwork", finished=False)
+    return "0.1.0" if is_from_first_release(manifest) else None
 
 
 def read_hypernetwork(folder: Path, manifest: Mapping[str, Any], lm: LanguageModel) -> Hypernetwork:
     settings, path = manifest["identity"]["settings"], folder / _WEIGHTS
     check_choice("stored merge rule", settings["merge"], MERGE_RULES)
+    check_choice("stored form", settings.get("form"), FORMS)
     check_counts(max_passage_tokens=settings["max_passage_tokens"])
     weights, notes = read_arrays(path), read_notes(path)
     # Without memory, until the stored sizes are known to be those of the stored weights.
     with interpreting(path), torch.device("meta"):
-        network = FactorNetwork(
+        network = FORMS[settings["form"]](
             {module: _target(**form) for module, form in notes["targets"].items()}, lm.width
         )
         result = Hypernetwork(

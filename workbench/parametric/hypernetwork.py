@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from workbench.core.display import card_html, format_bytes
 from workbench.core.errors import WorkbenchError, preview
@@ -24,23 +24,15 @@ from workbench.lm.reading import read_all
 from workbench.lm.rows import Row
 from workbench.lm.runner import encode_rows
 from workbench.parametric.bank import Bank
+from workbench.parametric.factor_networks import FORMS, FactorNetwork
 from workbench.parametric.merging import update_norm
-
-_HIDDEN_WIDTH = 32
-
-
-def layer_and_projection(module: str) -> tuple[int, str]:
-    """(3, "mlp.up_proj") for "model.layers.3.mlp.up_proj"; layer -1 for a module outside the blocks."""
-    parts = module.split(".")
-    place = next((place for place, part in enumerate(parts) if part.isdigit()), None)
-    return (-1, module) if place is None else (int(parts[place]), ".".join(parts[place + 1 :]))
 
 
 @torch.no_grad()
 def passage_states(
     lm: LanguageModel, passages: Sequence[Passage], max_tokens: int
 ) -> Float[Tensor, "passage width"]:
-    """The final hidden state of each passage's last token, scaled to length 1."""
+    """The final hidden state of each passage's last token."""
     rows = [
         Row(
             id=passage.id,
@@ -55,111 +47,35 @@ def passage_states(
     residuals = torch.cat(
         read_all(lm, encode_rows(lm, rows), [site], ["last_prompt"], mean=True)[site, "last_prompt"]
     )
-    return nn.functional.normalize(final_norm(lm, residuals).float(), dim=1).to(lm.device)
+    return final_norm(lm, residuals).float().to(lm.device)
 
 
-class Target(NamedTuple):
-    """The form of the update that is made for one module."""
-
-    inputs: int
-    outputs: int
-    rank: int
-    scale: float
-
-
-def targets_like(example: Factors, scale: float | None) -> dict[str, Target]:
-    return {
-        module: Target(
-            update.a.shape[1],
-            len(update.b),
-            len(update.a),
-            update.scale if scale is None else scale,
-        )
-        for module, update in example.items()
-    }
+def relative_error(pairs: Iterable[tuple[Factors, Factors]]) -> float:
+    """The squared distance of made updates from trained ones, over the trained ones' squared norm."""
+    error = norm = 0.0
+    for made, trained in pairs:
+        for module, theirs in trained.items():
+            difference = joined([made[module], theirs._replace(scale=-theirs.scale)])
+            error += update_norm(difference) ** 2
+            norm += update_norm(theirs) ** 2
+    return error / norm
 
 
-class FactorNetwork(nn.Module):
-    """For each projection and factor, two bias-free layers over the state and the layer's index."""
-
-    def __init__(self, targets: Mapping[str, Target], width: int) -> None:
-        super().__init__()
-        self.targets = targets
-        self.shapes = {
-            module: (
-                torch.Size((target.rank, target.inputs)),
-                torch.Size((target.outputs, target.rank)),
-            )
-            for module, target in targets.items()
-        }
-        self.scales = {module: target.scale for module, target in targets.items()}
-        self.groups: dict[str, list[str]] = {}
-        for module in sorted(targets, key=layer_and_projection):
-            self.groups.setdefault(layer_and_projection(module)[1], []).append(module)
-        self.depth = 1 + max(layer_and_projection(module)[0] for module in targets)
-        self.heads = nn.ModuleList(
-            nn.Sequential(
-                nn.Linear(width + 1, _HIDDEN_WIDTH, bias=False),
-                nn.ReLU(),
-                nn.Linear(_HIDDEN_WIDTH, shape.numel(), bias=False),
-            )
-            for modules in self.groups.values()
-            for shape in self.shapes[modules[0]]
-        )
-        # With PyTorch's own start, outputs dwarf real factors and hidden units are so near zero that
-        # the first steps kill every ReLU, leaving adapters of zeros.
-        for name, weight in self.heads.named_parameters():
-            (nn.init.zeros_ if name.endswith("2.weight") else nn.init.normal_)(weight)
-
-    def forward(self, states: Float[Tensor, "passage width"]) -> list[Tensor]:
-        """[passage, layer, values] for each head."""
-        outputs = []
-        for number, modules in enumerate(self.groups.values()):
-            layers = torch.tensor(
-                [layer_and_projection(module)[0] / self.depth for module in modules]
-            ).to(states)
-            inputs = torch.cat(
-                [
-                    states[:, None].expand(-1, len(modules), -1),
-                    layers.expand(len(states), -1)[..., None],
-                ],
-                dim=2,
-            )
-            outputs += [self.heads[2 * number + side](inputs) for side in range(2)]
-        return outputs
-
-    def as_outputs(self, factors: Sequence[Factors]) -> list[Tensor]:
-        """Factors in the form that `forward` gives."""
-        return [
-            torch.stack(
-                [
-                    torch.stack([getattr(updates[module], side).flatten() for module in modules])
-                    for updates in factors
-                ]
-            )
-            for modules in self.groups.values()
-            for side in "ab"
-        ]
-
-    def as_factors(self, outputs: Sequence[Tensor]) -> list[dict[str, LowRank]]:
-        factors: list[dict[str, LowRank]] = [{} for _ in outputs[0]]
-        for modules, all_a, all_b in zip(
-            self.groups.values(), outputs[::2], outputs[1::2], strict=True
-        ):
-            for updates, layers_a, layers_b in zip(factors, all_a, all_b, strict=True):
-                for module, a, b in zip(modules, layers_a, layers_b, strict=True):
-                    updates[module] = LowRank(
-                        a.view(self.shapes[module][0]),
-                        b.view(self.shapes[module][1]),
-                        self.scales[module],
-                    )
-        return factors
+def error_of_the_mean(bank: Bank, known: Sequence[Passage], unseen: Iterable[Passage]) -> float:
+    """The relative error of answering every unseen passage with the known adapters' mean factors."""
+    mean: dict[str, LowRank] = {}
+    for passage in known:
+        for module, (a, b, scale) in bank[passage.id].factors().items():
+            so_far = mean.get(module) or LowRank(0 * a, 0 * b, scale)
+            mean[module] = LowRank(so_far.a + a / len(known), so_far.b + b / len(known), scale)
+    return relative_error((mean, bank[passage.id].factors()) for passage in unseen)
 
 
 class Hypernetwork:
-    """Made by `train_hypernetwork` or `load_hypernetwork`. `history` has its three losses by step.
+    """Made by `train_hypernetwork`, `load_hypernetwork` or `import_dyprag`.
 
-    `merge_rule` is how the adapters that it makes are combined.
+    `history` has its three losses by step. `merge_rule` is how the adapters that it makes are
+    combined, and `form` is "workbench", "published" or "0.1.0".
     """
 
     def __init__(
@@ -172,6 +88,7 @@ class Hypernetwork:
     ) -> None:
         self.lm = lm
         self.merge_rule = merge_rule
+        self.form = next(name for name, kind in FORMS.items() if type(network) is kind)
         self._network = network
         self._max_tokens = max_tokens
         self.history = pd.DataFrame()
@@ -190,7 +107,7 @@ class Hypernetwork:
             )
         if not passages:
             raise WorkbenchError("There are no passages to make adapters for.")
-        states = passage_states(self.lm, passages, self._max_tokens)
+        states = self._states(passages)
         weights = [tensor_fingerprint(self._network.state_dict()), self._network.scales]
         base = KnownBase.of(self.lm)
         return Bank(
@@ -212,15 +129,11 @@ class Hypernetwork:
 
         1 is no better than no adapter. Raw factors would flatter it, as all share their initial A.
         """
-        error = norm = 0.0
-        for key, adapter in self.adapters(passages).items():
-            ours = adapter.factors()
-            for module, theirs in bank[key].factors().items():
-                error += (
-                    update_norm(joined([ours[module], theirs._replace(scale=-theirs.scale)])) ** 2
-                )
-                norm += update_norm(theirs) ** 2
-        return error / norm
+        made = self.adapters(passages)
+        return relative_error((made[key].factors(), bank[key].factors()) for key in made)
+
+    def _states(self, passages: Sequence[Passage]) -> Float[Tensor, "passage width"]:
+        return self._network.read(passage_states(self.lm, passages, self._max_tokens))
 
     def _weights(self) -> dict[str, np.ndarray]:
         return {name: value.cpu().numpy() for name, value in self._network.state_dict().items()}
@@ -243,9 +156,8 @@ class Hypernetwork:
         }
 
     def __repr__(self) -> str:
-        return (
-            f"Hypernetwork of {format_bytes(self.bytes)}, trained on {len(self._seen):,} passages"
-        )
+        source = f"trained on {len(self._seen):,} passages" if self._seen else "imported"
+        return f"Hypernetwork of {format_bytes(self.bytes)}, {source}"
 
     def _repr_html_(self) -> str:
         return card_html(repr(self), tables=[self.history.tail()])

@@ -16,6 +16,7 @@ from workbench.store.upgrades import records_within
 TYPED_START = "the start token was typed as text, which changes a SentencePiece model's next token"
 OPEN_REASONING = "answers were scored inside the chat template's open block of reasoning"
 TRIMMED = "spaces at the ends of texts were kept, though the chat template may trim them"
+UNFIT_HYPERNETWORK = "DyP-RAG's hypernetwork is of a form that cannot fit its adapters"
 _OPEN_TAG = re.compile(r"[<\[◁]\|?[\w:]*(think|thought|reason)\w*\|?[>\]▷]\s*$", re.IGNORECASE)
 _START_TOKENS = ("<s>", "<bos>", "<|begin_of_text|>")
 _CALLS = {

@@ -43,7 +43,11 @@ def _from_version_1(manifest: dict[str, Any]) -> None:
         trained |= {"evidence": "graph", "kl_weight": 2.0, "max_restated_tokens": 64}
         trained |= {"standardise": False, "hops": 2, "teach_attention": False, "copy_slots": 0}
         trained |= {"token_norm": None, "prompt_tokens": 0, "text_dropout": 0.0, "edit_share": 0.0}
+        trained |= {"pool_ratio": None, "encoder_relu": False, "retrieved": 4}
+        trained |= {"lora_on": "query_value", "lora_alpha": 16.0, "tokens_at": "start"}
         trained["form"] = "0.1.0" if trained["method"] == "age" else "workbench"
+    for hypernetwork in records_within(identity, "warmup_steps", "merge"):
+        hypernetwork["form"] = "0.1.0"
     for recipe in records_within(identity, "settings", "text_encoder", "data"):
         recipe["outputs"] = UNRECORDED
     for wrapped in records_within(identity, "answer_function"):

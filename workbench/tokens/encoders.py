@@ -14,6 +14,7 @@ class GraphEncoder(nn.Module):
     def __init__(self, settings: Settings, node_width: int, edge_width: int) -> None:
         super().__init__()
         self.width = settings.width
+        self.ends_in_relu = settings.encoder_relu
         self.node_scaling = standardiser(node_width, settings)
         self.edge_scaling = standardiser(edge_width, settings)
         inputs = [node_width] + [settings.width] * (settings.layers - 1)
@@ -29,7 +30,7 @@ class GraphEncoder(nn.Module):
             states = conv(states, features.edge_index, *edges)
             if layer < len(self.norms):
                 states = self.norms[layer](states).relu()
-        return states
+        return states.relu() if self.ends_in_relu else states
 
 
 def standardiser(width: int, settings: Settings) -> nn.Module:

@@ -31,6 +31,7 @@ class Features:
         tuple[Float[Tensor, "example slot text_width"], Bool[Tensor, "example slot"]] | None
     ) = None
     node_names: tuple[str, ...] = ()
+    relation_names: tuple[str, ...] = ()
     question_texts: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -71,6 +72,7 @@ def featurize(
         for graph, start in zip(graphs, starts, strict=False)
         for head, _, tail in graph.edges
     ]
+    relations = [relation for graph in graphs for _, relation, _ in graph.edges]
     passages = None
     if evidence is not GRAPH:
         passages = to_dense_batch(
@@ -81,11 +83,12 @@ def featurize(
     return Features(
         nodes=embed([name for graph in graphs for name in graph.nodes]),
         edge_index=indices(ends).reshape(-1, 2).T,
-        edges=embed([relation for graph in graphs for _, relation, _ in graph.edges]),
+        edges=embed(relations),
         owner=indices([line for line, graph in enumerate(graphs) for _ in graph.nodes]),
         questions=embed([example.question for example in examples]),
         seeds=tuple(int(GRAPH.key(example)[:15], 16) for example in examples),
         passages=passages,
         node_names=tuple(name for graph in graphs for name in graph.nodes),
+        relation_names=tuple(relations),
         question_texts=tuple(example.question for example in examples),
     )

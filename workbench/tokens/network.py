@@ -1,6 +1,7 @@
 """What all soft-token methods share: a projector, optional LoRA, and how training drives them."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from workbench.core.errors import WorkbenchError
+from workbench.data.records import Example
 from workbench.tokens.attention import PathAttention
 from workbench.tokens.encoders import GraphEncoder, standardiser
 from workbench.tokens.features import Features
 from workbench.tokens.plugins import OwnEncoder, OwnModules, OwnPooler, trial_output
-from workbench.tokens.poolers import POOLERS, Pooled, Pooler
+from workbench.tokens.poolers import POOLERS, Pooled, Pooler, TopK
 from workbench.tokens.settings import Settings
 from workbench.tokens.token_model import Stages
 from workbench.tokens.word_slots import PromptTokens, Vocabulary
@@ -27,6 +29,7 @@ class Blueprint:
     lm_width: int
     modules: OwnModules = field(default_factory=dict)
     vocabulary: Vocabulary | None = None
+    training_examples: Sequence[Example] = ()
 
     @property
     def words(self) -> Vocabulary:
@@ -43,7 +46,10 @@ class Blueprint:
             return OwnPooler(self.modules["pooler"], width)
         if self.settings.pooler == "attention":
             return PathAttention(width, self.text_width, self.settings)
-        return POOLERS[self.settings.pooler](width, self.settings.slots, self.text_width)
+        kind = POOLERS[self.settings.pooler]
+        if issubclass(kind, TopK):
+            return kind(width, self.settings.slots, self.text_width, self.settings.pool_ratio)
+        return kind(width, self.settings.slots, self.text_width)
 
     def projector(self, width: int) -> nn.Sequential:
         """Its last module gives the token, and those before it the hidden layer."""
@@ -105,7 +111,11 @@ class TokenNetwork(nn.Module):
         raise NotImplementedError
 
     def forward(self, features: Features) -> Output:
-        pooled, (stages, losses) = self.encode(features)
+        return self.finish(*self.encode(features), features)
+
+    def finish(self, pooled: Pooled, encoded: Output, features: Features) -> Output:
+        """From what `encode` gives to all stages."""
+        stages, losses = encoded
         stages = {**stages, **self.project(pooled)}
         stages["soft_token"] = self.complete(stages["soft_token"], pooled, features)
         return Output(stages, losses)
@@ -117,14 +127,18 @@ class TokenNetwork(nn.Module):
     def project(self, pooled: Pooled) -> Stages:
         hidden = self.projector[:-1](pooled.states.flatten(0, 1))
         tokens = self.projector[-1](hidden).unflatten(0, pooled.mask.shape) * pooled.mask[..., None]
-        if self.token_norm is not None:
-            tokens = self.token_norm * nn.functional.normalize(tokens, dim=-1)
+        tokens = self.at_token_norm(tokens)
         inner = (
             {"projector_hidden": pooled.mean(hidden.unflatten(0, pooled.mask.shape))}
             if len(self.projector) > 1
             else {}
         )
         return {"encoder_output": pooled.mean(pooled.states), **inner, "soft_token": tokens}
+
+    def at_token_norm(self, tokens: Tensor) -> Tensor:
+        if self.token_norm is None:
+            return tokens
+        return self.token_norm * nn.functional.normalize(tokens, dim=-1)
 
     def shared(self) -> dict[str, Tensor]:
         """What is learned beside the token and is the same for every example."""

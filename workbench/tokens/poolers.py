@@ -11,6 +11,8 @@ from torch_geometric.utils import to_dense_adj, to_dense_batch
 
 from workbench.tokens.features import Features
 
+_ALL_NODES = 2**31 - 1
+
 
 class Pooled(NamedTuple):
     """`loss` is the pooler's own regulariser. `log_weights` is its attention, if it has one."""
@@ -138,13 +140,14 @@ class EveryNode(Pooler):
 
 
 class TopK(EveryNode):
-    """A token for each of the best-scoring nodes, at most `slots`."""
+    """A token for each of the best-scoring nodes: at most `slots`, or a `ratio` of them, rounded up."""
 
     scorer = TopKPooling
 
-    def __init__(self, width: int, slots: int, text_width: int) -> None:
+    def __init__(self, width: int, slots: int, text_width: int, ratio: float | None = None) -> None:
         super().__init__(width, slots, text_width)
-        self.pooling = self.scorer(width, ratio=slots)
+        # PyG takes a ratio of 1 for a count, and would keep one node.
+        self.pooling = self.scorer(width, ratio=_ALL_NODES if ratio == 1 else ratio or slots)
 
     def select(self, states: Tensor, features: Features) -> tuple[Tensor, Tensor]:
         kept, _, _, owner, *_ = self.pooling(states, features.edge_index, batch=features.owner)
@@ -155,6 +158,32 @@ class SelfAttentionPool(TopK):
     scorer = SAGPooling
 
 
+class MeanThenSelfAttention(SelfAttentionPool):
+    """The mean of all nodes, and then the nodes that self-attention keeps."""
+
+    def forward(self, states: Float[Tensor, "node width"], features: Features) -> Pooled:
+        kept, mean = (
+            super().forward(states, features),
+            Pooled.full(features.mean_pool(states)[:, None]),
+        )
+        return Pooled(
+            torch.cat([mean.states, kept.states], 1), torch.cat([mean.mask, kept.mask], 1)
+        )
+
+
+class RandomNodes(EveryNode):
+    """At most `slots` nodes. At inference the graph fixes the draw, so that it has one set of tokens."""
+
+    def select(self, states: Tensor, features: Features) -> tuple[Tensor, Tensor]:
+        chosen = []
+        for line, seed in enumerate(features.seeds):
+            nodes = (features.owner == line).nonzero()[:, 0]
+            generator = None if self.training else torch.Generator().manual_seed(seed)
+            chosen.append(nodes[torch.randperm(len(nodes), generator=generator)[: self.slots]])
+        kept = torch.cat(chosen)
+        return states[kept], features.owner[kept]
+
+
 POOLERS: dict[str, type[Pooler]] = {
     "mean": Pooler,
     "virtual": VirtualNodes,
@@ -162,5 +191,7 @@ POOLERS: dict[str, type[Pooler]] = {
     "mincut": MinCutPool,
     "topk": TopK,
     "sag": SelfAttentionPool,
+    "sagM": MeanThenSelfAttention,
+    "randk": RandomNodes,
     "nodes": EveryNode,
 }

@@ -32,7 +32,8 @@ from workbench.tokens.answer_loss import assist, dismiss_assistants
 from workbench.tokens.earlier_forms import with_stored_form
 from workbench.tokens.methods.known_methods import METHODS
 from workbench.tokens.plugins import ROLES, OwnModules, split_own_modules
-from workbench.tokens.settings import OWN_MODULE, Settings, resolve_settings
+from workbench.tokens.presets import resolve_settings
+from workbench.tokens.settings import AMAR_METHODS, OWN_MODULE, Settings
 from workbench.tokens.trained_model import GraphModel, recipe_of
 from workbench.tokens.trainer import Trainer, token_measures, validation_examples
 from workbench.tokens.training_data import (
@@ -58,8 +59,9 @@ def train(
 ) -> GraphModel:
     """Train a soft token for a frozen language model.
 
-    `method` is "g-retriever", "two-stage", "age", "grounded", "passage-token", "constant" or
-    "question-only". `data` is split by group with the seed, unless it comes from `data.split(...)`.
+    `method` is "g-retriever", "two-stage", "age", "amar", "age-amar", "grasp", "grounded",
+    "passage-token", "constant" or "question-only".
+    `data` is split by group with the seed, unless it comes from `data.split(...)`.
     `text` puts the graph in the prompt too.
     `preset` is "cpu" or "paper", and other keywords override its settings (docs/methods.md);
     `encoder`, `pooler` and `projector` also take a module of your own, which is copied.
@@ -95,6 +97,8 @@ def untrained_model(
                 "The passages are also in the prompt as text, so the token has little to add. "
                 "xRAG's setting is text=False (--no-text)."
             )
+    if settings.method in AMAR_METHODS and settings.text:
+        note("The graph is also in the prompt as text. AMAR's setting is text=False (--no-text).")
     if (settings.method, settings.form) == (
         "two-stage",
         "published",

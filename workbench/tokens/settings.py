@@ -1,15 +1,15 @@
-"""Everything that decides a training run, with presets for a CPU and for the paper's sizes."""
+"""Everything that decides a training run, and which settings each method has."""
 
 import os
 from dataclasses import dataclass, fields
-from numbers import Integral
-from typing import Any
+from typing import Literal
 
 from workbench.core.arguments import plain_number, use_python_numbers
 from workbench.core.errors import WorkbenchError, check_choice, check_counts, check_rates
 from workbench.core.hub import full_name
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER
 from workbench.data.evidence import EVIDENCE, EvidenceName
+from workbench.lm.rows import TOKEN_PLACES, TokensAt
 
 # By default, a soft token's loss and NLL cover this many tokens of the gold answers.
 MAX_ANSWER_TOKENS = 64
@@ -19,10 +19,19 @@ PAPER_TEXT_ENCODER = "sentence-transformers/all-roberta-large-v1"
 OWN_MODULE = "own:"
 # AGE as that release had it.
 FIRST_FORM = "0.1.0"
+AGE_METHODS = ("age", "age-amar")
+AMAR_METHODS = ("amar", "age-amar")
+# These keep some of the nodes: `slots` of them, or a share of `pool_ratio`.
+RANKING_POOLERS = ("topk", "sag", "sagM")
 _CHOICES = {
     "evidence": tuple(EVIDENCE),
     "encoder": ("transformer", "gat", "gcn"),
-    "pooler": ("mean", "virtual", "diffpool", "mincut", "topk", "sag", "nodes", "attention"),
+    "pooler": (
+        *("mean", "virtual", "diffpool", "mincut"),
+        *(*RANKING_POOLERS, "randk", "nodes", "attention"),
+    ),
+    "lora_on": ("query_value", "ffn"),
+    "tokens_at": TOKEN_PLACES,
     "projector": ("sigmoid", "gelu"),
     "graph_format": GRAPH_FORMATS,
     "contrast_target": ("auto", "answer", "graph"),
@@ -33,20 +42,36 @@ _CHOICES = {
 _GRAPH_METHODS = ("g-retriever", "two-stage", "age", "grounded")
 _BASELINES = ("constant", "question-only")
 # The constant baseline keeps these, and has the default for the rest of `_ONLY_FOR`.
-_NOT_FOR_PASSAGE_TOKEN = ("layers", "heads", "width", "graph_format")
+_NOT_FOR = {
+    "passage-token": (
+        ("layers", "heads", "width", "graph_format"),
+        "which has no graph and no encoder to train. Its size is set by projector_width.",
+    ),
+    "amar": (
+        ("layers", "width", "projector"),
+        "which has no graph encoder and no projector. Its sizes follow from the model's width.",
+    ),
+    "grasp": (("heads", "projector"), "whose attention has one head, and its projector a tanh."),
+}
 _ONLY_FOR = {
-    **dict.fromkeys(("encoder", "pooler", "slots", "hops"), _GRAPH_METHODS),
-    **dict.fromkeys(("standardise", "edit_share"), _GRAPH_METHODS),
+    "encoder": (*_GRAPH_METHODS, "age-amar"),
+    **dict.fromkeys(("pooler", "slots", "pool_ratio", "hops"), _GRAPH_METHODS),
+    "encoder_relu": _GRAPH_METHODS,
+    **dict.fromkeys(("standardise", "edit_share"), (*_GRAPH_METHODS, *AMAR_METHODS, "grasp")),
+    "retrieved": AMAR_METHODS,
     **dict.fromkeys(("teach_attention", "copy_slots"), ("g-retriever", "grounded")),
     # Two-stage has a prompt token of its own.
-    "prompt_tokens": ("g-retriever", "age", "grounded", "passage-token", *_BASELINES),
+    "prompt_tokens": (
+        *("g-retriever", "age", "grounded", "passage-token", "grasp"),
+        *(*AMAR_METHODS, *_BASELINES),
+    ),
     **dict.fromkeys(
         ("pretrain_steps", "pretrain_batch_size", "pretrain_learning_rate"),
         ("two-stage", "passage-token", "g-retriever", "grounded"),
     ),
     **dict.fromkeys(("contrast_target", "cross_fit"), ("two-stage",)),
-    "form": ("two-stage", "age"),
-    **dict.fromkeys(("sampling_rate", "masking", "reconstruction"), ("age",)),
+    "form": ("two-stage", *AGE_METHODS),
+    **dict.fromkeys(("sampling_rate", "masking", "reconstruction"), AGE_METHODS),
     **dict.fromkeys(("kl_weight", "max_restated_tokens"), ("passage-token",)),
 }
 
@@ -67,9 +92,14 @@ class Settings:
     width: int = 128
     pooler: str = "mean"
     slots: int = 4
+    pool_ratio: float | None = None
+    encoder_relu: bool = False
     projector: str = "sigmoid"
     projector_width: int = 256
     lora: bool = False
+    lora_on: Literal["query_value", "ffn"] = "query_value"
+    lora_alpha: float = 16.0
+    tokens_at: TokensAt = "start"
 
     graph_format: str = "triples"
     max_graph_tokens: int = 512
@@ -96,6 +126,9 @@ class Settings:
     sampling_rate: float = 0.3
     masking: str = "learned"
     reconstruction: str = "jepa"
+
+    # The length of each of AMAR's three lists.
+    retrieved: int = 4
 
     kl_weight: float = 2.0
     max_restated_tokens: int = 64
@@ -131,7 +164,8 @@ class Settings:
                 raise WorkbenchError(f"{item.name} must be a whole number, not None.")
             if item.type in (int, int | None):
                 check_counts(0 if item.name in may_be_zero else 1, **{item.name: value})
-        if self.encoder == "transformer" and self.width % self.heads:
+        has_encoder = self.method in _ONLY_FOR["encoder"]
+        if has_encoder and self.encoder == "transformer" and self.width % self.heads:
             raise WorkbenchError(
                 f"width ({self.width}) must be a multiple of heads ({self.heads})."
             )
@@ -140,8 +174,15 @@ class Settings:
             learning_rate=self.learning_rate,
             pretrain_learning_rate=self.pretrain_learning_rate,
             sampling_rate=self.sampling_rate,
+            lora_alpha=self.lora_alpha,
         )
         plain_number("kl_weight", self.kl_weight, 0, 1000)
+        if self.pool_ratio is not None:
+            plain_number("pool_ratio", self.pool_ratio, 0.001, 1)
+            if self.pooler not in RANKING_POOLERS:
+                raise WorkbenchError(
+                    f"pool_ratio needs a pooler that ranks nodes: {', '.join(RANKING_POOLERS)}."
+                )
         self._check_ingredients()
         needed = "passages" if self.method == "passage-token" else "graph"
         if self.evidence != needed and self.method not in _BASELINES:
@@ -180,90 +221,9 @@ class Settings:
         return Settings(**{**vars(self), **defaults, "method": "constant", "projector": projector})
 
 
-# Without its graph text a row is a third as long, and the token has more to learn.
-_CPU_WITHOUT_TEXT = {"learning_rate": 2e-3, "max_steps": 400, "validate_every": 50}
-_PAPER = {
-    "text_encoder": PAPER_TEXT_ENCODER,
-    "layers": 4,
-    "width": 1024,
-    "projector_width": 2048,
-    "graph_format": "csv",
-    "learning_rate": 1e-5,
-    "max_steps": None,
-    "validate_every": None,
-    "max_validation": None,
-    "patience": 2,
-}
-GROUNDED = {
-    "standardise": True,
-    "projector": "gelu",
-    "pooler": "attention",
-    "token_norm": 3.0,
-    "prompt_tokens": 4,
-    "text_dropout": 0.7,
-    "edit_share": 0.5,
-}
-# These go with the attention, and so are left out if another pooler is chosen.
-_GROUNDED_ATTENTION = {"teach_attention": True, "copy_slots": 32}
-_GROUNDED_ON_CPU = {"learning_rate": 1e-3, "batch_size": 16, "max_steps": 100, "validate_every": 50}
-# Restating runs the language model, so it costs far more than two-stage's pretraining.
-_RESTATING = {
-    "cpu": {"pretrain_steps": 100, "pretrain_batch_size": 8},
-    "paper": {"max_restated_tokens": 180},
-}
-
-
 def why_inapplicable(name: str, method: str) -> str:
     """Why the method has no such setting, or nothing if it has."""
     if method not in _ONLY_FOR.get(name, (method,)):
         return f"{name} applies to {', '.join(_ONLY_FOR[name])}, not to {method}."
-    if method == "passage-token" and name in _NOT_FOR_PASSAGE_TOKEN:
-        return (
-            f"{name} does not apply to passage-token, which has no graph and no encoder to train. "
-            "Its size is set by projector_width."
-        )
-    return ""
-
-
-def resolve_settings(
-    method: str, preset: str, text: bool, seed: int, overrides: dict[str, Any]
-) -> Settings:
-    check_choice("preset", preset, ("cpu", "paper"))
-    for name in overrides:
-        check_choice("setting", name, [field.name for field in fields(Settings)][3:])
-        if reason := why_inapplicable(name, method):
-            raise WorkbenchError(reason)
-    if "slots" in overrides and overrides.get("pooler", "mean") in ("mean", "nodes", "attention"):
-        raise WorkbenchError("slots needs a pooler that takes a count, such as pooler='virtual'.")
-    values: dict[str, Any] = {
-        **(_PAPER if preset == "paper" else {} if text else _CPU_WITHOUT_TEXT)
-    }
-    if method == "two-stage":
-        values["projector"] = "gelu"
-        if preset == "paper" and overrides.get("form", "published") == "published":
-            values |= {"form": "published", "max_answer_tokens": 32}
-    if method == "passage-token":
-        values |= {"evidence": "passages", "projector": "gelu"}
-        values |= _RESTATING[preset]
-    if method == "grounded":
-        values |= GROUNDED | (_GROUNDED_ON_CPU if preset == "cpu" else {})
-        if overrides.get("pooler", "attention") == "attention":
-            values |= _GROUNDED_ATTENTION
-    if method == "age" and preset == "paper":
-        values |= {"layers": 2, "learning_rate": 1e-4}
-        values["patience"] = 2 if overrides.get("form") == FIRST_FORM else 3
-    # Whichever of the two is set, the preset's other must not cut it short unnoticed.
-    if "epochs" in overrides:
-        values["max_steps"] = None
-    elif isinstance(overrides.get("max_steps"), Integral):
-        values["epochs"] = max(1, overrides["max_steps"])
-    settings = Settings(method=method, text=text, seed=seed, **{**values, **overrides})
-    if "hops" in overrides and settings.pooler != "attention":
-        raise WorkbenchError("hops is the reach of pooler='attention', so it needs that pooler.")
-    pretraining = [name for name in overrides if name.startswith("pretrain_")]
-    if pretraining and method == "g-retriever" and not settings.teach_attention:
-        raise WorkbenchError(
-            f"{pretraining[0]} applies to two-stage, passage-token and grounded, and to g-retriever "
-            "only with teach_attention=True."
-        )
-    return settings
+    lacking, reason = _NOT_FOR.get(method, ((), ""))
+    return f"{name} does not apply to {method}, {reason}" if name in lacking else ""

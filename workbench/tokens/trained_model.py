@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
-LORA_RANK, LORA_ALPHA = 8, 16
+_LORA_RANK = 8
 _TRIAL_EXAMPLES = 32
 
 
@@ -66,11 +66,15 @@ class GraphModel(TokenModel):
         self._knows_initial_weights = (
             split_own_modules(self._modules)[0].items() <= vars(settings).items()
         )
-        blueprint = Blueprint(settings, text_encoder.width, lm.width, self._modules, Vocabulary(lm))
+        blueprint = Blueprint(
+            settings, text_encoder.width, lm.width, self._modules, Vocabulary(lm), splits.train
+        )
         with seeded(settings.seed, torch.device("cpu")):
             self.network = METHODS[settings.method](blueprint)
         self._lora_layout = (
-            lora_layout(lm, "query_value", LORA_RANK, LORA_ALPHA) if settings.lora else None
+            lora_layout(lm, settings.lora_on, _LORA_RANK, settings.lora_alpha)
+            if settings.lora
+            else None
         )
         if self._lora_layout is not None:
             self.network.lora = torch.nn.Parameter(self._lora_layout.initial(settings.seed))
@@ -120,8 +124,9 @@ class GraphModel(TokenModel):
             key = tensor_fingerprint({"lora": shared["lora"]})
             adapters = (adapter_holding("lora", key, self._lora_layout.factors(shared["lora"])),)
         rows = super().rows(examples, **options)
+        prompt, place = shared.get("prompt_token"), self.settings.tokens_at
         return [
-            replace(row, soft_prompt=shared.get("prompt_token"), adapters=adapters) for row in rows
+            replace(row, soft_prompt=prompt, adapters=adapters, tokens_at=place) for row in rows
         ]
 
     def _details(self) -> dict[str, Any]:

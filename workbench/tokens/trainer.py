@@ -102,7 +102,7 @@ class Trainer:
         self.model.network.eval().zero_grad()
         history = pd.DataFrame(self.history)
         self.model.history = history.assign(kept=history.index == self._best_index())
-        if self.settings.method == "age" and (
+        if isinstance(self.model.network, Age) and (
             caution := collapse_caution(self.model.history, self.settings.form)
         ):
             warn(caution)

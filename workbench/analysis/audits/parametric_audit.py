@@ -26,7 +26,8 @@ from workbench.analysis.results.parametric_result import ParametricAudit
 from workbench.analysis.results.table_result import TableResult
 from workbench.analysis.stress import stress_tests
 from workbench.analysis.stress.answering import answerer_for, with_passages
-from workbench.analysis.stress.arms import Judge, arm_conditions, check_judge, latency, run_arms
+from workbench.analysis.stress.arms import arm_conditions, latency, run_arms
+from workbench.analysis.stress.judging import Judge, check_judge
 from workbench.core import workers
 from workbench.core.arguments import plain_count, required_count
 from workbench.core.errors import WorkbenchError, check_choice
@@ -40,14 +41,16 @@ from workbench.data.evidence import PASSAGES
 from workbench.data.records import Example
 from workbench.lm.model import LanguageModel
 from workbench.lm.model_identity import check_adapters
-from workbench.parametric.augmentation import checked_pairs
+from workbench.parametric.augmentation import augment_logged, checked_pairs
 from workbench.parametric.bank import Bank
 from workbench.parametric.bank_settings import BankSettings, bank_settings
 from workbench.parametric.bank_training import train_bank
 from workbench.parametric.merging import MERGE_RULES
+from workbench.parametric.writers import Writer, check_writer, writer_identity
 from workbench.store.folders import writing
 
 STRESS_TESTS = ("noise", "conflict", "transfer")
+_PAIRS, _REPLIES = 3, "augmentation.jsonl"
 
 
 def audit_parametric(
@@ -66,6 +69,7 @@ def audit_parametric(
     text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
     preset: str = "cpu",
     seed: int = 0,
+    augment: Writer | None = None,
     **settings: Any,
 ) -> ParametricAudit:
     """Run the arms, the specificity audit, probes, similarity, PKS and the stress tests that the data allows.
@@ -76,7 +80,9 @@ def audit_parametric(
     `hypernetwork_steps=0` leaves out DyP-RAG. `transfer` has other tasks by name, of which the
     examples about the bank's passages are used. With `out`, the audit resumes, and leaves
     report.html and summary.json there. `text_encoder`, a name or a function from texts to vectors, is
-    the yardstick of similarity. Returns a `ParametricAudit`, whose `warnings` are also raised.
+    the yardstick of similarity. `augment`, a chat model or a function from a prompt to its reply,
+    writes the passages' rewrites and training pairs, which are kept in `out`.
+    Returns a `ParametricAudit`, whose `warnings` are also raised.
 
     Example:
         >>> data = wb.load_data("demo").sample_groups(32)
@@ -94,8 +100,10 @@ def audit_parametric(
         )
     if not isinstance(transfer or {}, Mapping):
         raise WorkbenchError("Give the transfer tasks by name, as in {'claims': data}.")
-    if bank is not None and (settings or preset != "cpu"):
+    if bank is not None and (settings or preset != "cpu" or augment is not None):
         raise WorkbenchError("Training settings do not apply when you give a bank.")
+    if augment is not None:
+        check_writer(augment)
     with workers.together():
         answerer = answerer_for(lm, max_new_tokens)
         examples = with_passages(top_passages(data, top_k))
@@ -112,6 +120,7 @@ def audit_parametric(
             merge,
             judge,
             text_encoder,
+            augment,
         )
         study.check()
         options = {**study.options(), "max_new_tokens": answerer.max_new_tokens, "top_k": top_k}
@@ -143,6 +152,7 @@ class _Study:
     merge: str
     judge: Judge | None
     text_encoder: PathLike | Embed
+    writer: Writer | None
 
     def check(self) -> None:
         """Raise now whatever would otherwise be raised after the training."""
@@ -171,6 +181,7 @@ class _Study:
             if isinstance(judge, LanguageModel)
             else judge and _function_name(judge),
             "text_encoder": _function_name(encoder) if callable(encoder) else full_name(encoder),
+            **({} if self.writer is None else {"augment": writer_identity(self.writer)}),
         }
 
     def reopen(self, folder: Path) -> ParametricAudit:
@@ -183,6 +194,9 @@ class _Study:
         return result
 
     def run(self, answerer: Answerer, folder: Path, options: dict[str, Any]) -> ParametricAudit:
+        if self.writer is not None:
+            augmented = augment_logged(self.examples, self.writer, _PAIRS, folder / _REPLIES)
+            return replace(self, examples=augmented, writer=None).run(answerer, folder, options)
         lm, examples, seed = self.lm, self.examples, self.settings.seed
         bank = self._bank(examples.passages, folder)
         steps = self.hypernetwork_steps

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.analysis.measures.pairs import Pairs
 from workbench.analysis.questions.adapter_similarity import TEXT_EMBEDDINGS, text_cosines
 from workbench.analysis.results.parametric_result import ParametricAudit
-from workbench.analysis.stress.arms import Judge, judged
+from workbench.analysis.stress.judging import Judge, judged
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.identity import fingerprint

@@ -14,7 +14,8 @@ from workbench.core.errors import WorkbenchError, check_choice, preview
 from workbench.data.evidence import Evidence, evidence_named
 from workbench.tokens.methods.known_methods import METHODS
 from workbench.tokens.plugins import OwnModules, split_own_modules
-from workbench.tokens.settings import Settings, resolve_settings, why_inapplicable
+from workbench.tokens.presets import resolve_settings
+from workbench.tokens.settings import Settings, why_inapplicable
 
 _SETTINGS = ("preset", *(field.name for field in fields(Settings)))
 _AUDIT_OPTIONS = ("metric", "limit", "interventions", "max_new_tokens", "split_seed")

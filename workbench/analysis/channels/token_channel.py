@@ -26,6 +26,7 @@ from workbench.data.evidence import EVIDENCE, GRAPH, Evidence
 from workbench.data.records import Example
 from workbench.lm.rows import Row
 from workbench.tokens.methods.age import collapse_caution
+from workbench.tokens.settings import AGE_METHODS
 from workbench.tokens.token_model import TokenModel, pooled, traits_of
 from workbench.tokens.trained_model import before_training
 
@@ -137,7 +138,7 @@ class Tokens(Channel):
             yield f"Training never lowered the validation loss, so this is the untrained token{taught}."
         settings = self._traits.settings
         if (
-            settings.get("method") == "age"
+            settings.get("method") in AGE_METHODS
             and "form" in settings
             and (caution := collapse_caution(model.history, settings["form"]))
         ):

@@ -12,7 +12,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.lm.factors import Factors, FlatFactors, Stack, stacked
 from workbench.lm.internals import unweighted_factors
 from workbench.lm.lora import Adapter
-from workbench.parametric.hypernetwork import layer_and_projection
+from workbench.parametric.factor_networks import layer_and_projection
 
 _VALUES_AT_ONCE = 2**26
 

@@ -15,7 +15,7 @@ from workbench.core.errors import WorkbenchError, check_choice, preview, warn
 from workbench.core.files import PathLike
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER, Embed, as_embedder
 from workbench.parametric.bank import Bank
-from workbench.parametric.hypernetwork import layer_and_projection
+from workbench.parametric.factor_networks import layer_and_projection
 
 TEXT_EMBEDDINGS = "text embeddings"
 _INFLATION = 0.1

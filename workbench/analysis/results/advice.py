@@ -13,7 +13,8 @@ import pandas as pd
 from workbench.analysis.measures.doubts import Doubt
 from workbench.analysis.results.base import Setup
 from workbench.analysis.results.edits import BINDING, NO_ADAPTERS, NOT_ASKED, NOT_STORED, Edits
-from workbench.tokens.settings import OWN_MODULE, Settings, resolve_settings
+from workbench.tokens.presets import resolve_settings
+from workbench.tokens.settings import OWN_MODULE, Settings
 
 _LONGER = 3
 # Below this share of followed edits, a token that is used still mostly gives something else.

@@ -15,7 +15,12 @@ from workbench.analysis.results.examination import Examination
 from workbench.analysis.results.parametric_result import ParametricAudit
 from workbench.core.errors import preview
 from workbench.data.evidence import GRAPH
-from workbench.store.outdated import TRIMMED, is_from_first_release, prompt_changes
+from workbench.store.outdated import (
+    TRIMMED,
+    UNFIT_HYPERNETWORK,
+    is_from_first_release,
+    prompt_changes,
+)
 
 _ANSWER_LIMIT = 64
 # With 199 permutations there is no smaller one.
@@ -62,6 +67,8 @@ def _parametric_changes(manifest: Mapping[str, Any], audit: ParametricAudit) -> 
     ]
     if any("\ufffd" in token for tokens in audit.pks.tokens for token in tokens):
         changes.append("PKS labels all tokens that are part of a character U+FFFD")
+    if audit.setup["options"]["hypernetwork_steps"]:
+        changes.append(UNFIT_HYPERNETWORK)
     return changes
 
 

@@ -1,11 +1,9 @@
 """The six arms: no passages, or passages as text, as trained or generated adapters, or as both."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
-
-import pandas as pd
 
 from workbench.analysis.channels.adapter_channel import bank_cautions, warn_of_leaks
 from workbench.analysis.channels.channel import NEW_TOKENS
@@ -14,8 +12,8 @@ from workbench.analysis.results.recording import recorded
 from workbench.analysis.results.table_result import TableResult
 from workbench.analysis.stress import answering
 from workbench.analysis.stress.answering import answerer_for, arm_rows, with_passages
+from workbench.analysis.stress.judging import Judge, check_judge, judge_cautions, judged
 from workbench.core import workers
-from workbench.core.errors import WorkbenchError
 from workbench.data.dataset import Dataset
 from workbench.data.records import Example
 from workbench.lm.model import LanguageModel
@@ -24,11 +22,6 @@ from workbench.lm.sample import rounding_caution
 from workbench.parametric.bank import Bank
 from workbench.parametric.samples import question_row
 
-Judge = LanguageModel | Callable[[str, Sequence[str], str], bool]
-_JUDGE_PROMPT = (
-    "Question: {}\nCorrect answer: {}\nResponse: {}\n"
-    "Does the response give the correct answer? Reply Yes or No."
-)
 _TIMED_QUESTIONS = 4
 
 
@@ -68,12 +61,14 @@ def run_arms(
     judge: Judge | None = None,
 ) -> TableResult:
     effects = answering.vanilla_effects(answerer, examples, conditions)
+    doubts = []
     if judge is not None:
         lines = effects.predictions
         lines["judged"] = workers.on_main(lambda: judged(judge, lines, examples))
+        doubts = workers.on_main(lambda: judge_cautions(judge, examples))
     score = f"Score: has_answer on {len(examples)} questions. Each delta is against vanilla."
     lm = cast(LanguageModel, answerer.runner)
-    cautions = [*filter(None, [rounding_caution(lm)]), *bank_cautions(examples, bank)]
+    cautions = [*filter(None, [rounding_caution(lm)]), *bank_cautions(examples, bank), *doubts]
     return answering.against_vanilla("arms", "Text against adapters", score, effects, *cautions)
 
 
@@ -87,34 +82,3 @@ def latency(answerer: Answerer, conditions: Conditions) -> dict[str, float]:
         answerer.runner.run(unscored, max_new_tokens=answerer.max_new_tokens)
         seconds[name] = (time.perf_counter() - began) / len(unscored)
     return seconds
-
-
-def check_judge(judge: Judge | None, examples: Dataset) -> None:
-    """Try a function on one gold answer, so that it cannot first fail after all the answering."""
-    if callable(judge):
-        trial = pd.DataFrame({"id": [examples[0].id], "output": [examples[0].answers[0]]})
-        workers.on_main(lambda: judged(judge, trial, examples))
-    elif not isinstance(judge, LanguageModel | None):
-        raise WorkbenchError(
-            "judge= takes a model from wb.load_model, or a function of (question, answers, output), "
-            f"not a {type(judge).__name__}."
-        )
-
-
-def judged(judge: Judge, predictions: pd.DataFrame, examples: Dataset) -> list[float]:
-    cases = [
-        (examples[key].question, examples[key].answers, output)
-        for key, output in zip(predictions["id"], predictions["output"], strict=True)
-    ]
-    if isinstance(judge, LanguageModel):
-        prompts = [
-            _JUDGE_PROMPT.format(question, " or ".join(answers), output)
-            for question, answers, output in cases
-        ]
-        replies = ([Row(question=one, answer=word) for one in prompts] for word in ("Yes", "No"))
-        yes, no = (judge.run(rows, max_new_tokens=0)["nll"] for rows in replies)
-        return list((yes < no).astype(float))
-    rulings = {case: judge(*case) for case in dict.fromkeys(cases)}
-    if any(isinstance(ruling, str) or ruling not in (0, 1) for ruling in rulings.values()):
-        raise WorkbenchError("The judge must return True or False.")
-    return [float(rulings[case]) for case in cases]

@@ -21,7 +21,7 @@ def is_age(model: Any) -> bool:
 
 def _network_and_features(model: Any, example: Example) -> tuple[Age, Features]:
     if not is_age(model):
-        raise WorkbenchError("This applies to a model trained with the method 'age'.")
+        raise WorkbenchError("This applies to a model trained with the method 'age' or 'age-amar'.")
     return model.network.eval(), featurize(
         [example], traits_of(model).text_encoder, model.lm.device
     )
@@ -31,9 +31,8 @@ def _network_and_features(model: Any, example: Example) -> tuple[Age, Features]:
 def training_token(model: Any, example: Example) -> Tensor:
     """The token from the target encoder, which is the one that the language model saw in training."""
     network, features = _network_and_features(model, example)
-    return without_padding(
-        network.project(network.encode(features, as_in_training=True)[0])["soft_token"][0].cpu()
-    )
+    output = network.finish(*network.encode(features, as_in_training=True), features)
+    return without_padding(output.stages["soft_token"][0].cpu())
 
 
 def token_gap(inference: Tensor, training: Tensor) -> dict[str, float]:
@@ -69,7 +68,5 @@ def key_nodes(model: Any, example: Example) -> TableResult:
             ],
         }
     )
-    notes = (
-        "The error is the mean squared distance from the target state. Only auxiliary nodes' errors are trained on.",
-    )
+    notes = ("The error is the mean squared distance from the target state.",)
     return TableResult("key_nodes", f"Key nodes: {example.question}", notes, table)

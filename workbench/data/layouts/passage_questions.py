@@ -1,9 +1,10 @@
 """Readers for the published data sets of questions about passages."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from workbench.data.io.entries import Entry, Source, distinct
 from workbench.data.layouts.entities import entities_in
@@ -112,8 +113,8 @@ def read_prag(row: Entry) -> Example:
         question=row.text("question"),
         answers=row.texts("answer"),
         passages=tuple(passages),
-        group=passages[0].id if passages else "",
-        meta=row.scalars("type", "qid"),
+        group=passages[0].title or passages[0].id if passages else "",
+        meta=row.scalars("type", "qid", "written_by", "unknown_to"),
     )
 
 
@@ -128,10 +129,38 @@ def _augmented(entry: Entry) -> Passage:
             entry.remark("training pairs with no question or no answer were left out")
     rewrites = (entry.optional(name) for name in entry.values if name.endswith("_rewrite"))
     return replace(
-        make_passage(entry.text("passage")),
+        make_passage(entry.text("passage"), entry.optional("title")),
         rewrites=tuple(filter(None, rewrites)),
         pairs=tuple(pairs),
     )
+
+
+def prag_row(example: Example) -> dict[str, Any]:
+    """What `read_prag` reads back, for an example whose passages have at most one rewrite."""
+    augment = [
+        {
+            "passage": passage.text,
+            "title": passage.title,
+            "model_rewrite": "".join(passage.rewrites),
+            "model_qa": [
+                {"question": pair.question, "answer": pair.answer} for pair in passage.pairs
+            ],
+        }
+        for passage in example.passages
+    ]
+    asked = {"test_id": example.id, "question": example.question, "answer": example.answers}
+    return {**asked, **example.meta, "augment": augment}
+
+
+def selection_notes(examples: Iterable[Example]) -> list[str]:
+    """What a reader of any result must know of questions from `write_questions`."""
+    makers = ((one.meta.get("written_by"), one.meta.get("unknown_to")) for one in examples)
+    return [
+        f"The questions were written by {writer}, and no person has checked them. They were chosen as "
+        f"ones that {model} gets wrong without a passage, so its vanilla score is near 0 by design."
+        for writer, model in dict.fromkeys(makers)
+        if writer and model
+    ]
 
 
 def merge_augmentations(examples: Sequence[Example], source: Source) -> list[Example]:
@@ -152,6 +181,7 @@ def merge_augmentations(examples: Sequence[Example], source: Source) -> list[Exa
         source.notes.append(
             f"Passages augmented more than once ({repeated:,}) keep all their rewrites and pairs."
         )
+    source.notes += selection_notes(examples)
     return [
         replace(example, passages=tuple(merged[passage.id] for passage in example.passages))
         for example in examples

@@ -1,6 +1,6 @@
 """What the grounded method adds to training: a taught attention, and edited facts.
 
-Its network is G-Retriever's, with the settings in `settings.GROUNDED`.
+Its network is G-Retriever's, with other settings in `presets.py`.
 """
 
 from collections.abc import Sequence

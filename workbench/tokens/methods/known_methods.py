@@ -5,7 +5,9 @@ from torch import nn
 
 from workbench.tokens.features import Features
 from workbench.tokens.methods.age import Age
+from workbench.tokens.methods.amar import AgeOnAmar, Amar
 from workbench.tokens.methods.g_retriever import GRetriever
+from workbench.tokens.methods.grasp import Grasp
 from workbench.tokens.methods.passage_token import PassageToken
 from workbench.tokens.methods.two_stage import TwoStage
 from workbench.tokens.network import Blueprint, Output, TokenNetwork
@@ -52,6 +54,9 @@ METHODS: dict[str, type[TokenNetwork]] = {
     "question-only": QuestionOnly,
     "two-stage": TwoStage,
     "age": Age,
+    "amar": Amar,
+    "age-amar": AgeOnAmar,
+    "grasp": Grasp,
     "passage-token": PassageToken,
     "grounded": GRetriever,
 }
