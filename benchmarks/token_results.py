@@ -85,17 +85,17 @@ def print_table(study: Any) -> None:
 
     def cells(measure: str, form: str) -> list[str]:
         lines = study.scores(measure).table.itertuples()
-        return [f"{one.value:{form}} ({one.low:{form}}, {one.high:{form}})" for one in lines]
+        return [f"{one.mean:{form}} ({one.low:{form}}, {one.high:{form}})" for one in lines]
 
     print(
         "| Method | Score | Without the text | Cosine | Graph swap | Verdicts |\n|---|---|---|---|---|---|"
     )
     table = study.table
     columns = (
-        table["variant"],
+        table["name"],
         cells("score", ".2f"),
         cells("score_without_text", ".2f"),
-        map(format_number, table["cosine"]),
+        map(format_number, table["cosine_mean"]),
         cells("swap", "+.2f"),
         table["verdicts"],
     )

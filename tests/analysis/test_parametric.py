@@ -9,7 +9,7 @@ import torch
 import workbench as wb
 from probes.paired import Estimate
 from tests.tiny import COLOURS, tiny_lm
-from workbench.analysis.audits.published_findings import above_zero, near_zero
+from workbench.analysis.audits.published_findings import above_zero, compared, near_zero
 from workbench.analysis.measures.cautions import cut_notes
 from workbench.analysis.measures.donors import articles, unrelated_donors
 from workbench.analysis.measures.scores import passage_scores
@@ -402,3 +402,28 @@ def test_leaks_cuts_and_other_texts_in_a_bank_are_reported(chat_lm, demo):
     assert "hit max_new_tokens" in notes
     with pytest.raises(wb.WorkbenchError, match="other texts of the same ids"):
         bank.of([replace(leaky, text="Something else.")])
+
+
+@pytest.mark.parametrize(
+    ("gains", "status", "needed"),
+    [(8, "replicated", None), (3, "unresolved", 80), (0, "unresolved", 80)],
+)
+def test_an_unresolved_finding_says_how_many_questions_would_settle_it(gains, status, needed):
+    # By hand: six gains give McNemar's p = 0.03, and no change in 80 leaves an interval of 0.046.
+    predictions = pd.concat(
+        pd.DataFrame(
+            {
+                "condition": name,
+                "id": range(40),
+                "group": range(40),
+                "has_answer": np.arange(40) < right,
+            }
+        )
+        for name, right in (("more", 10 + gains), ("less", 10))
+    )
+    found = compared("It helps", predictions, "more", "less", above_zero)
+    assert (found.value, found.status, found.questions_needed) == (
+        pytest.approx(gains / 40),
+        status,
+        needed,
+    )

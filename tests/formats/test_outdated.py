@@ -34,10 +34,10 @@ def copied(tmp_path):
             edit_table(folder / "probes.parquet", p_value=1.0)
         # That one had DyP-RAG's arms, whose hypernetwork has been corrected.
         if name == "parametric" and not with_hypernetwork:
-            summary = json.loads((folder / "summary.json").read_bytes())
-            for options in records_within(summary, "hypernetwork_steps"):
+            manifest = json.loads((folder / "manifest.json").read_bytes())
+            for options in records_within(manifest, "hypernetwork_steps"):
                 options["hypernetwork_steps"] = 0
-            (folder / "summary.json").write_text(json.dumps(summary))
+            (folder / "manifest.json").write_text(json.dumps(manifest))
         return folder
 
     return copy

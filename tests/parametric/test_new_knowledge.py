@@ -92,7 +92,7 @@ def test_an_unfair_question_is_dropped(question, answer, fault):
 
 
 def test_no_question_left_is_an_error_that_counts_why(chat_lm, documents):
-    with pytest.raises(wb.WorkbenchError, match="5 that were asked more than once.*larger writer"):
+    with pytest.raises(wb.WorkbenchError, match=r"5 that were asked more than once.*larger writer"):
         wb.write_questions(
             chat_lm, documents, writer=lambda _: "Question: What is played?\nAnswer: oboe"
         )

@@ -96,8 +96,9 @@ def write_questions(
 def _passages(
     documents: PathLike | Iterable[Passage], limit: int | None, seed: int
 ) -> list[Passage]:
-    is_path = isinstance(documents, str | os.PathLike)
-    given = list(load_passages(documents) if is_path else documents)  # type: ignore[arg-type]
+    if isinstance(documents, str | os.PathLike):
+        documents = load_passages(documents)
+    given = list(documents) if isinstance(documents, Iterable) else []
     if not given or not all(isinstance(passage, Passage) for passage in given):
         raise WorkbenchError(
             "documents must be a folder of texts, a file of passages, or wb.Passage objects."

@@ -1,6 +1,7 @@
 """The published findings on parametric injection (Tang et al.), each tested on the run at hand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from probes.paired import Difference, Estimate, mean_interval, paired_difference
 from workbench.analysis.audits.dynamic import Dynamic
 from workbench.analysis.measures.comparison import ALPHA, deciding_p_text
+from workbench.analysis.measures.doubts import Paired
 from workbench.analysis.results.parametric_result import IDENTICAL, MARGIN
 from workbench.analysis.results.pks_result import PKS
 
@@ -15,60 +17,82 @@ from workbench.analysis.results.pks_result import PKS
 UNFITTED = 0.9
 
 
+Rule = Callable[[Estimate], str]
+
+
+class Finding(NamedTuple):
+    """`questions_needed` would settle an unresolved one, if their outcomes were like these."""
+
+    finding: str
+    measure: str
+    value: float
+    low: float
+    high: float
+    status: str
+    questions_needed: int | None = None
+
+
 def findings_table(
     arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic: Dynamic | None
 ) -> pd.DataFrame:
     """`arms` and `noise` are predictions. Intervals are 95%, each on its own."""
-    lines = [
-        (finding, measure, estimate.value, estimate.low, estimate.high, status)
-        for finding, measure, estimate, status in _findings(arms, noise, pks, dynamic)
-    ]
-    return pd.DataFrame(lines, columns=["finding", "measure", "value", "low", "high", "status"])
+    table = pd.DataFrame(_findings(arms, noise, pks, dynamic))
+    return table.astype({"questions_needed": float})
+
+
+def compared(
+    finding: str,
+    predictions: pd.DataFrame,
+    first: str,
+    second: str,
+    rule: Rule,
+    metric: str = "has_answer",
+) -> Finding:
+    """A finding about one condition's score minus another's."""
+    pairs = Paired.of(predictions, first, second, metric)
+    found = _finding(finding, f"{first} - {second}", pairs.difference(), rule)
+    if not found.status.startswith("unresolved"):
+        return found
+
+    def settled(gap: Difference) -> bool:
+        # No sample shows a difference that is not there, but one can show that it is small.
+        return not rule(gap).startswith("unresolved") or near_zero(gap) == "replicated"
+
+    return found._replace(questions_needed=pairs.examples_until(settled))
+
+
+def _finding(finding: str, measure: str, estimate: Estimate, rule: Rule) -> Finding:
+    return Finding(finding, measure, estimate.value, estimate.low, estimate.high, rule(estimate))
 
 
 def _findings(
     arms: pd.DataFrame, noise: pd.DataFrame | None, pks: PKS, dynamic: Dynamic | None
-) -> Iterator[tuple[str, str, Estimate, str]]:
-    for finding, better, worse in (
-        ("PT-RAG beats T-RAG", "pt_rag", "t_rag"),
-        ("PT-RAG beats P-RAG", "pt_rag", "p_rag"),
-        ("P-RAG trails T-RAG", "t_rag", "p_rag"),
-    ):
-        gap = _gap(arms, better, worse)
-        yield finding, f"{better} - {worse}", gap, above_zero(gap)
+) -> Iterator[Finding]:
+    yield compared("PT-RAG beats T-RAG", arms, "pt_rag", "t_rag", above_zero)
+    yield compared("PT-RAG beats P-RAG", arms, "pt_rag", "p_rag", above_zero)
+    yield compared("P-RAG trails T-RAG", arms, "t_rag", "p_rag", above_zero)
     if dynamic is not None:
-        gap = _gap(arms, "dyp_rag", "vanilla")
-        unfitted = dynamic.error > UNFITTED and "unresolved (hypernetwork unfitted)"
-        yield "DyP-RAG is near vanilla", "dyp_rag - vanilla", gap, unfitted or near_zero(gap)
+        generated = [compared("DyP-RAG is near vanilla", arms, "dyp_rag", "vanilla", near_zero)]
         if dynamic.cosine is not None:
-            status = unfitted or ("replicated" if dynamic.cosine >= IDENTICAL else "not replicated")
-            cosine = Estimate(dynamic.cosine, np.nan, np.nan)
-            yield (
-                "DyP-RAG's adapters are nearly identical",
-                "mean cosine of updates",
-                cosine,
-                status,
+            status = "replicated" if dynamic.cosine >= IDENTICAL else "not replicated"
+            finding, measure = "DyP-RAG's adapters are nearly identical", "mean cosine of updates"
+            generated.append(Finding(finding, measure, dynamic.cosine, np.nan, np.nan, status))
+        for found in generated:
+            unfitted = found._replace(
+                status="unresolved (hypernetwork unfitted)", questions_needed=None
             )
+            yield unfitted if dynamic.error > UNFITTED else found
     if noise is not None:
-        gap = _gap(noise, "p_rag/all", "vanilla")
-        yield "All-noise P-RAG stays at vanilla", "p_rag/all - vanilla", gap, near_zero(gap)
+        yield compared("All-noise P-RAG stays at vanilla", noise, "p_rag/all", "vanilla", near_zero)
     if pks.scores_without is not None and pks.scores.shape[1] > 1:
         rise = pks.scores - pks.scores_without
         split = rise.shape[1] - max(1, rise.shape[1] // 4)
         early, late = rise[:, :split].mean(axis=1), rise[:, split:].mean(axis=1)
         mean, excess = mean_interval(late, pks.groups), paired_difference(late, early, pks.groups)
         measure = "gold-answer PKS change, last quarter of layers"
-        yield "Injection raises PKS in the last layers", measure, mean, above_zero(mean)
+        yield _finding("Injection raises PKS in the last layers", measure, mean, above_zero)
         measure = "that change minus the earlier layers'"
-        yield "It raises PKS more there than earlier", measure, excess, above_zero(excess)
-
-
-def _gap(predictions: pd.DataFrame, first: str, second: str) -> Estimate:
-    by_id = predictions.set_index("id")
-    these, those = (by_id[by_id["condition"] == name] for name in (first, second))
-    return paired_difference(
-        these["has_answer"], those.loc[these.index, "has_answer"], these["group"]
-    )
+        yield _finding("It raises PKS more there than earlier", measure, excess, above_zero)
 
 
 def above_zero(estimate: Estimate) -> str:

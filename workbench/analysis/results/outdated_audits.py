@@ -67,7 +67,7 @@ def _parametric_changes(manifest: Mapping[str, Any], audit: ParametricAudit) -> 
     ]
     if any("\ufffd" in token for tokens in audit.pks.tokens for token in tokens):
         changes.append("PKS labels all tokens that are part of a character U+FFFD")
-    if audit.setup["options"]["hypernetwork_steps"]:
+    if manifest["identity"]["options"]["hypernetwork_steps"]:
         changes.append(UNFIT_HYPERNETWORK)
     return changes
 
