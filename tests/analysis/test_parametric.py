@@ -9,7 +9,13 @@ import torch
 import workbench as wb
 from probes.paired import Estimate
 from tests.tiny import COLOURS, tiny_lm
-from workbench.analysis.audits.published_findings import above_zero, compared, near_zero
+from workbench.analysis.audits.dynamic import Dynamic
+from workbench.analysis.audits.published_findings import (
+    _doubt_about,
+    above_zero,
+    compared,
+    near_zero,
+)
 from workbench.analysis.measures.cautions import cut_notes
 from workbench.analysis.measures.donors import articles, unrelated_donors
 from workbench.analysis.measures.scores import passage_scores
@@ -317,7 +323,9 @@ def test_the_command_writes_resumes_and_reopens(chat_lm, text_encoder, tmp_path,
     assert list(summary["stress"]) == ["noise", "conflict", "transfer"]
     assert audit.summary() == summary
     assert [
-        "unfitted" in row["status"] for row in summary["findings"] if "DyP" in row["finding"]
+        "unresolved (hypernetwork" in row["status"]
+        for row in summary["findings"]
+        if "DyP" in row["finding"]
     ] == [True] * 2
     assert summary["costs"]["p_rag"]["bytes_per_passage"] == 4 * 2 * 3 * 2 * (32 + 48)
     assert "Published findings" in (out / "report.html").read_text(encoding="utf-8")
@@ -427,3 +435,21 @@ def test_an_unresolved_finding_says_how_many_questions_would_settle_it(gains, st
         status,
         needed,
     )
+
+
+def test_a_tie_on_many_questions_is_settled():
+    lines = {"id": range(200), "group": range(200), "has_answer": np.arange(200) % 2}
+    predictions = pd.concat(pd.DataFrame({"condition": name, **lines}) for name in "ab")
+    found = compared("It helps", predictions, "a", "b", above_zero)
+    assert (found.status, found.questions_needed) == (
+        "not replicated (the difference is under 0.05)",
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "of_mean", "doubt"),
+    [(0.95, 1.1, "unfitted"), (0.35, 0.36, "no better than"), (0.2, 0.36, "None")],
+)
+def test_only_a_hypernetwork_that_reads_its_passage_settles_a_finding(error, of_mean, doubt, bank):
+    assert doubt in str(_doubt_about(Dynamic(bank, 1.0, 0, error, of_mean)))

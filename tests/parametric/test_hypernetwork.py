@@ -344,3 +344,13 @@ def test_a_checkpoint_that_does_not_fit_is_refused(change, message, chat_lm, tmp
     torch.save({"model_state_dict": change(upstream_checkpoint(chat_lm))}, tmp_path / "a.pt")
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.adapters.import_dyprag(tmp_path / "a.pt", chat_lm)
+
+
+def test_the_error_of_a_fit_does_not_depend_on_the_merge_rule(chat_lm, bank, demo):
+    one, other = (
+        wb.adapters.train_hypernetwork(
+            chat_lm, bank, passages=demo.passages[:4], warmup_steps=3, steps=0, merge=merge
+        ).relative_error(bank, demo.passages[4:])
+        for merge in ("mean", "average_factors")
+    )
+    assert one == pytest.approx(other)

@@ -1,6 +1,7 @@
 """Documents become questions, augmentation outlasts an interruption, and a poor judge is named."""
 
 import re
+from functools import partial
 from unittest.mock import patch
 
 import pandas as pd
@@ -12,7 +13,7 @@ from workbench.analysis.audits import new_knowledge, parametric_audit
 from workbench.analysis.stress.judging import judge_cautions
 from workbench.cli import main, options
 from workbench.data.documents import in_passages
-from workbench.parametric.writers import replies
+from workbench.parametric.writers import replies, writer_identity
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 PEOPLE = {"Ada": "Quito", "Bo": "Lagos", "Cy": "Perth", "Di": "Turin", "Émile": "Łódź"}
@@ -217,10 +218,58 @@ def test_a_folder_as_people_keep_it_gives_the_clean_ones_passages(documents, tmp
 
 
 @pytest.mark.parametrize(
-    "sentence", ["It cost 3.5 million, said Bo. ", "北京是一座城市。", 'He said "Go!" ']
+    "sentence",
+    [
+        "It cost 3.5 million, said Bo. ",
+        "北京是一座城市。",
+        'He said "Go!" ',
+        "- an item\n",
+        "word ",
+        "字",
+    ],
 )
 def test_a_long_text_is_cut_between_sentences_and_nothing_is_lost(sentence):
     passages = list(in_passages(f"Title\n\n{sentence * 300}"))
-    assert all(400 < len(passage) <= 600 for passage in passages[:-1])
+    assert all(400 < len(passage.encode()) <= 600 for passage in passages[:-1])
     assert all(passage.endswith(sentence.strip()) for passage in passages)
-    assert "".join(passages).replace(" ", "") == f"Title{sentence * 300}".replace(" ", "")
+    assert "".join(passages).replace(" ", "") == "".join(f"Title{sentence * 300}".split())
+
+
+def test_writers_of_one_name_are_told_apart():
+    def ask(prompt, model):
+        return model + prompt
+
+    def asking(model):
+        return lambda prompt: ask(prompt, model)
+
+    def writers():
+        return [
+            partial(ask, model="a"),
+            partial(ask, model="b"),
+            asking("a"),
+            asking("b"),
+            lambda _: "a",
+            lambda _: "b",
+        ]
+
+    identities = [str(writer_identity(one)) for one in writers()]
+    assert len(set(identities)) == 6
+    assert identities == [str(writer_identity(one)) for one in writers()]
+
+
+@pytest.mark.parametrize(
+    ("kept", "teaches"),
+    [("Lena Hartig", True), ("hartig", True), ("the bridge", True), ("1932", False)],
+)
+def test_a_pair_with_any_form_of_a_kept_answer_is_not_trained_on(kept, teaches):
+    assert (
+        new_knowledge._teaches(wb.QuestionAnswer("Who built the bridge?", "Hartig"), kept)
+        == teaches
+    )
+
+
+def test_one_document_is_refused_before_anything_is_written(chat_lm, tmp_path):
+    (tmp_path / "handbook.md").write_text("Ada lives in Quito. " * 100)
+    for source in (tmp_path, tmp_path / "handbook.md"):
+        with pytest.raises(wb.WorkbenchError, match="a file of its own"):
+            wb.write_questions(chat_lm, source, writer=pytest.fail)

@@ -267,3 +267,10 @@ def test_gretpools_states_are_rectified_and_pooled_as_it_says(train_tiny, toy):
 def test_a_setting_that_would_do_nothing_is_refused(method, settings, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         resolve_settings(method, "cpu", True, 0, settings)
+
+
+def test_tracing_says_that_the_text_cannot_see_later_tokens(train_tiny):
+    patched = wb.tracing.patch(train_tiny(tokens_at="end", max_steps=0), limit=10)
+    gains = patched.table.groupby("position")["gain"].agg(lambda gain: gain.abs().max())
+    assert gains["question"] < 1e-4 < gains["soft_token"]
+    assert any("cannot see them" in note for note in patched.notes)

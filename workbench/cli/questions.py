@@ -31,8 +31,9 @@ def questions(
 ) -> None:
     """Write questions about your documents that the model cannot answer, for `workbench parametric`."""
     import workbench as wb
+    from workbench.analysis.audits.new_knowledge import read_sources
 
-    passages = wb.load_passages(documents)
+    passages = read_sources(documents)
     lm = loading.load(model)
     data = wb.write_questions(
         lm,
@@ -46,16 +47,11 @@ def questions(
     print(*data.notes, sep="\n", end="\n\n")
     for example in data[:_SHOWN]:
         print(f"  {example.question}  [{example.answers[0]}]")
-    command = [
-        "workbench",
-        "parametric",
-        str(out),
-        "--model",
-        model,
-        "--limit",
-        "0",
-        "--out",
-        "runs/new",
-    ]
+    # The questions are unknown only to the model as it was loaded here.
+    usual, command = vars(ModelOptions()), ["workbench", "parametric", str(out), "--model", model]
+    for name in ("revision", "prompt", "dtype"):
+        if (value := getattr(loading, name)) != usual[name]:
+            command += [f"--{name}", value]
+    command += ["--limit", "0", "--out", "runs/new"]
     print(f"\nRead the questions in {out}, and delete the lines of any bad ones. Then run:")
     print(f"  {shlex.join(command)}")

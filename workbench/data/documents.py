@@ -1,7 +1,7 @@
 """A folder of text files, cut into passages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError, preview, warn
@@ -9,11 +9,17 @@ from workbench.data.io.encoding import decode_text, read_bytes
 from workbench.data.layouts.passage_shapes import make_passage
 from workbench.data.records import Passage
 
-_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
-# About 100 English words, as in the Wikipedia passages that P-RAG uses.
-_MOST_CHARACTERS = 600
-_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
-_SENTENCE = re.compile(r".+?(?:[.!?][\"')\u201d]*(?: |$)|[\u3002\uff01\uff1f\u0964] ?|$)")
+DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
+# About 100 English words, as in P-RAG's Wikipedia passages. In bytes, it also fits 256 tokens of Chinese.
+_MOST_BYTES = 600
+# After a paragraph, a sentence, a line, a word, and any character.
+_BREAKS = (
+    r"(?<=\n)(?=[ \t]*\n)",
+    r"(?<=[.!?]\s)|(?<=[.!?][\"')\u201d]\s)|(?<=[\u3002\uff01\uff1f\u0964])",
+    r"(?<=\n)",
+    r"(?<=\s)",
+    r"",
+)
 
 
 def read_documents(folder: Path) -> tuple[Passage, ...]:
@@ -29,7 +35,7 @@ def read_documents(folder: Path) -> tuple[Passage, ...]:
     left_out, repeats = [], 0
     for path in files:
         name = path.relative_to(folder).as_posix()
-        content = read_bytes(path) if path.suffix.lower() in _SUFFIXES else bytearray()
+        content = read_bytes(path) if path.suffix.lower() in DOCUMENT_SUFFIXES else bytearray()
         # An empty file may still hold a byte-order mark.
         if not content.strip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff"):
             left_out.append(name)
@@ -39,7 +45,7 @@ def read_documents(folder: Path) -> tuple[Passage, ...]:
             passages.setdefault(text, make_passage(text, name))
     if not passages:
         raise WorkbenchError(
-            f"{folder} holds no text in files that end in {', '.join(_SUFFIXES)}. Save your "
+            f"{folder} holds no text in files that end in {', '.join(DOCUMENT_SUFFIXES)}. Save your "
             "documents as plain text first."
         )
     if left_out:
@@ -52,14 +58,22 @@ def read_documents(folder: Path) -> tuple[Passage, ...]:
 
 
 def in_passages(text: str) -> Iterator[str]:
-    """Whole paragraphs while they fit, then whole sentences. One sentence is never cut."""
+    """Whole paragraphs while they fit, or else whole sentences, lines or words."""
     passage = ""
-    for paragraph in _PARAGRAPH_BREAK.split(text):
-        flowing = " ".join(paragraph.split()) + " "
-        for piece in [flowing] if len(flowing) <= _MOST_CHARACTERS else _SENTENCE.findall(flowing):
-            if passage.strip() and len(passage + piece) > _MOST_CHARACTERS:
-                yield passage.strip()
-                passage = ""
-            passage += piece
+    for piece in _pieces(text, _BREAKS):
+        if passage.strip() and _size(passage + piece) > _MOST_BYTES:
+            yield " ".join(passage.split())
+            passage = ""
+        passage += piece
     if passage.strip():
-        yield passage.strip()
+        yield " ".join(passage.split())
+
+
+def _pieces(text: str, breaks: Sequence[str]) -> Iterator[str]:
+    """The text, cut at the first kind of break, and at later kinds where a piece is still too long."""
+    for piece in re.split(breaks[0], text):
+        yield from [piece] if _size(piece) <= _MOST_BYTES else _pieces(piece, breaks[1:])
+
+
+def _size(text: str) -> int:
+    return len(" ".join(text.split()).encode())

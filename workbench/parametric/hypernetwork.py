@@ -55,7 +55,9 @@ def relative_error(pairs: Iterable[tuple[Factors, Factors]]) -> float:
     error = norm = 0.0
     for made, trained in pairs:
         for module, theirs in trained.items():
-            difference = joined([made[module], theirs._replace(scale=-theirs.scale)])
+            difference = joined(
+                [made[module]._replace(scale=theirs.scale), theirs._replace(scale=-theirs.scale)]
+            )
             error += update_norm(difference) ** 2
             norm += update_norm(theirs) ** 2
     return error / norm
@@ -96,7 +98,7 @@ class Hypernetwork:
 
     @property
     def bytes(self) -> int:
-        return sum(weight.nbytes for weight in self._network.parameters())
+        return sum(weight.nbytes for weight in self._network.state_dict().values())
 
     def adapters(self, passages: Iterable[Passage]) -> Bank:
         """A bank for passages that it was not trained on. Factors are computed when used."""
@@ -128,6 +130,7 @@ class Hypernetwork:
         """On unseen passages, its updates' squared error over the trained updates' squared norm.
 
         1 is no better than no adapter. Raw factors would flatter it, as all share their initial A.
+        Its factors are judged at the trained ones' scale, which "average_factors" does not apply.
         """
         made = self.adapters(passages)
         return relative_error((made[key].factors(), bank[key].factors()) for key in made)

@@ -1,8 +1,10 @@
 """Ask a chat model or a user's function to write, without asking twice."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from workbench.core import workers
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import cache_home, caching, is_reachable_cache
 from workbench.core.identity import fingerprint, identity_of
-from workbench.core.progress import progress_bar
+from workbench.core.progress import note, progress_bar
 from workbench.lm.internals import has_hooks, prompter_of
 from workbench.lm.model import LanguageModel
 from workbench.lm.resuming import run_in_shards
@@ -38,14 +40,37 @@ def check_writer(writer: object) -> None:
 def writer_name(writer: Writer) -> str:
     if isinstance(writer, LanguageModel):
         return writer.name
+    if isinstance(writer, partial):
+        return writer_name(writer.func)
     return getattr(writer, "__qualname__", type(writer).__name__)
 
 
 def writer_identity(writer: Writer) -> Any:
     if not isinstance(writer, LanguageModel):
-        return writer_name(writer)
+        # Only the main process calls it.
+        return workers.on_main(lambda: [writer_name(writer), fingerprint(_traits(writer))])
     # The sample outputs are floats, which another machine may round differently.
     return {key: value for key, value in identity_of(writer).items() if key != "outputs"}
+
+
+def _traits(function: Any) -> list[Any]:
+    """The names in its code and the texts that it can see, such as a hosted model's name.
+
+    Its other values are left out, as they may be counters or clients that change while it works.
+    """
+    if isinstance(function, partial):
+        return [_traits(function.func), _texts([*function.args, *function.keywords.values()])]
+    owner = getattr(function, "__self__", function)
+    seen = [*getattr(owner, "__dict__", {}).values()]
+    if inspect.isfunction(plain := getattr(function, "__func__", function)):
+        outer, code = inspect.getclosurevars(plain), plain.__code__
+        seen += [*code.co_names, *code.co_consts, *(plain.__defaults__ or ())]
+        seen += [*outer.nonlocals.values(), *outer.globals.values()]
+    return _texts(seen)
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    return sorted(value for value in values if isinstance(value, str))
 
 
 def replies(
@@ -55,12 +80,14 @@ def replies(
 
     A model's reply begins with `reply_start`, and then loses its last line if that was cut.
     """
-    name = fingerprint(writer_identity(writer))
-    keys = {prompt: fingerprint([name, prompt]) for prompt in prompts}
     with workers.together():
+        name = fingerprint(writer_identity(writer))
+        keys = {prompt: fingerprint([name, prompt]) for prompt in prompts}
         check_same_inputs(lambda: {"writer": name, "prompts": fingerprint(list(prompts))})
         known = workers.on_main(lambda: _read_log(log))
         pending = [prompt for prompt, key in keys.items() if key not in known]
+        if log and (reused := len(keys) - len(pending)):
+            note(f"Reusing {reused:,} replies of {writer_name(writer)} from {log}.")
         if isinstance(writer, LanguageModel):
             written = iter(_ask_model(writer, pending, reply_start))
         else:

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from probes.internal import ENOUGH_GROUPS
 from workbench.analysis.measures.scores import has_answer
 from workbench.core import workers
 from workbench.core.arguments import required_count, seeded
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, warn
 from workbench.core.files import PathLike, write_new_text
 from workbench.core.progress import note
 from workbench.core.words import contains, words
 from workbench.data.dataset import Dataset
+from workbench.data.documents import DOCUMENT_SUFFIXES
 from workbench.data.layouts.passage_questions import prag_row, selection_notes
 from workbench.data.layouts.passage_shapes import make_passage
 from workbench.data.load_passages import load_passages
@@ -26,6 +28,10 @@ from workbench.parametric.augmentation import checked_pairs, written_for
 from workbench.parametric.samples import question_row
 from workbench.parametric.writers import Writer, check_writer, writer_name
 
+_SPLIT_IT = (
+    "An audit sets each passage against those of other documents, so save each topic or chapter as "
+    "a file of its own, and give their folder."
+)
 _TRAINING_PAIRS = 3
 # A longer answer would rarely be repeated word for word, and so could not be scored.
 _MOST_ANSWER_WORDS = 6
@@ -93,11 +99,21 @@ def write_questions(
     return Dataset(examples, name=name, notes=[*selection_notes(examples), summary])
 
 
+def read_sources(path: PathLike) -> tuple[Passage, ...]:
+    if (suffix := Path(path).suffix.lower()) in DOCUMENT_SUFFIXES and Path(
+        path
+    ).expanduser().is_file():
+        if suffix != ".txt":
+            raise WorkbenchError(f"{path} is a single document. {_SPLIT_IT}")
+        warn(f"{path} is read as one passage a line. If it is a document: {_SPLIT_IT}")
+    return load_passages(path)
+
+
 def _passages(
     documents: PathLike | Iterable[Passage], limit: int | None, seed: int
 ) -> list[Passage]:
     if isinstance(documents, str | os.PathLike):
-        documents = load_passages(documents)
+        documents = read_sources(documents)
     given = list(documents) if isinstance(documents, Iterable) else []
     if not given or not all(isinstance(passage, Passage) for passage in given):
         raise WorkbenchError(
@@ -105,10 +121,18 @@ def _passages(
         )
     # Named by their content, as they will be when the file is read.
     passages = list(dict.fromkeys(make_passage(one.text.strip(), one.title) for one in given))
-    if limit is None:
-        return passages
-    chosen = seeded(seed).permutation(len(passages))[: required_count("limit", limit)]
-    return [passages[place] for place in sorted(chosen)]
+    if limit is not None:
+        chosen = seeded(seed).permutation(len(passages))[: required_count("limit", limit)]
+        passages = [passages[place] for place in sorted(chosen)]
+    articles = len({passage.title or passage.id for passage in passages})
+    if articles < 2:
+        raise WorkbenchError(f"All passages are from one document. {_SPLIT_IT}")
+    if articles < ENOUGH_GROUPS:
+        warn(
+            f"The passages are from {articles} documents, and an audit's tests need {ENOUGH_GROUPS}. "
+            "Add documents, or split long ones into a file for each topic."
+        )
+    return passages
 
 
 def _reply_log(out: PathLike | None) -> Path | None:
@@ -187,6 +211,12 @@ def _unanswered(lm: LanguageModel, examples: list[Example], dropped: Counter[str
     return unknown
 
 
+def _teaches(pair: QuestionAnswer, answer: str) -> bool:
+    """In a longer or a shorter form too, as "Hartig" would teach "Lena Hartig"."""
+    whole = words(f"{pair.question} {pair.answer}")
+    return contains(whole, words(answer)) or contains(words(answer), words(pair.answer))
+
+
 def _with_training_pairs(examples: Sequence[Example], per_passage: int) -> list[Example]:
     """The first questions about each passage. Its pairs are then those that teach none of their answers."""
     by_passage: dict[Passage, list[Example]] = {}
@@ -195,13 +225,11 @@ def _with_training_pairs(examples: Sequence[Example], per_passage: int) -> list[
     kept = []
     for passage, candidates in by_passage.items():
         asked = candidates[:per_passage]
-        answers = [words(example.answers[0]) for example in asked]
+        answers = [example.answers[0] for example in asked]
         pairs = tuple(
             pair
             for pair in checked_pairs([passage], ())[0][0].pairs
-            if not any(
-                contains(words(f"{pair.question} {pair.answer}"), answer) for answer in answers
-            )
+            if not any(_teaches(pair, answer) for answer in answers)
         )
         trained_on = replace(passage, pairs=pairs[:_TRAINING_PAIRS])
         kept += [replace(example, passages=(trained_on,)) for example in asked]

@@ -15,6 +15,8 @@ from workbench.analysis.results.pks_result import PKS
 
 # A hypernetwork with a larger relative error has not been trained enough to stand for DyP-RAG.
 UNFITTED = 0.9
+# It has learned from the passage if its error is this much under the mean adapter's.
+_LEARNED = 0.05
 
 
 Rule = Callable[[Estimate], str]
@@ -58,6 +60,8 @@ def compared(
         # No sample shows a difference that is not there, but one can show that it is small.
         return not rule(gap).startswith("unresolved") or near_zero(gap) == "replicated"
 
+    if settled(pairs.difference()):
+        return found._replace(status=f"not replicated (the difference is under {MARGIN})")
     return found._replace(questions_needed=pairs.examples_until(settled))
 
 
@@ -77,11 +81,12 @@ def _findings(
             status = "replicated" if dynamic.cosine >= IDENTICAL else "not replicated"
             finding, measure = "DyP-RAG's adapters are nearly identical", "mean cosine of updates"
             generated.append(Finding(finding, measure, dynamic.cosine, np.nan, np.nan, status))
-        for found in generated:
-            unfitted = found._replace(
-                status="unresolved (hypernetwork unfitted)", questions_needed=None
-            )
-            yield unfitted if dynamic.error > UNFITTED else found
+        if doubt := _doubt_about(dynamic):
+            status = f"unresolved ({doubt})"
+            generated = [
+                found._replace(status=status, questions_needed=None) for found in generated
+            ]
+        yield from generated
     if noise is not None:
         yield compared("All-noise P-RAG stays at vanilla", noise, "p_rag/all", "vanilla", near_zero)
     if pks.scores_without is not None and pks.scores.shape[1] > 1:
@@ -93,6 +98,15 @@ def _findings(
         yield _finding("Injection raises PKS in the last layers", measure, mean, above_zero)
         measure = "that change minus the earlier layers'"
         yield _finding("It raises PKS more there than earlier", measure, excess, above_zero)
+
+
+def _doubt_about(dynamic: Dynamic) -> str | None:
+    if dynamic.error > UNFITTED:
+        return "hypernetwork unfitted"
+    # Our form starts at the mean adapter, so one that has not left it has alike adapters by design.
+    if dynamic.error > dynamic.error_of_mean - _LEARNED:
+        return "hypernetwork no better than the mean adapter"
+    return None
 
 
 def above_zero(estimate: Estimate) -> str:

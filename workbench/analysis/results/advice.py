@@ -20,7 +20,10 @@ _LONGER = 3
 # Below this share of followed edits, a token that is used still mostly gives something else.
 _MOSTLY = 0.5
 # What a change of method leaves as it was.
-_OF_ANY_METHOD = ("text_encoder", "lora", "graph_format", "max_graph_tokens", "max_answer_tokens")
+_OF_ANY_METHOD = (
+    *("text_encoder", "lora", "lora_on", "lora_alpha"),
+    *("graph_format", "max_graph_tokens", "max_answer_tokens"),
+)
 
 
 def pasteable(why: str, *calls: str) -> str:

@@ -22,7 +22,7 @@ from workbench.analysis.measures.scoring import Scoring
 from workbench.analysis.questions.use import Answerer, against
 from workbench.analysis.results.recording import recorded
 from workbench.analysis.results.table_result import TableResult
-from workbench.analysis.tracing.observing import own_answer_notes, real_and_swapped
+from workbench.analysis.tracing.observing import own_answer_notes, place_notes, real_and_swapped
 from workbench.analysis.tracing.plain_layers import check_kind, prompt_patching, replaced_by
 from workbench.core.arguments import required_count
 from workbench.core.errors import WorkbenchError, check_choice, warn
@@ -97,7 +97,11 @@ def patch(
             "That is no clear damage, so there is no share to recover, and gains are in nats only."
         )
         warn(" ".join(notes))
-    notes += [nll_noise.noise_note("real", noise or 0.0), *own_answer_notes(model)]
+    notes += [
+        nll_noise.noise_note("real", noise or 0.0),
+        *place_notes(model),
+        *own_answer_notes(model),
+    ]
     records = []
     with progress_bar(lm.n_layers * len(parts), "Patching", "site") as bar:
         for layer, site in enumerate(sites):

@@ -35,6 +35,15 @@ def real_and_swapped(subject: TokenSubject, text: bool | None) -> dict[str, list
     return {name: encode_rows(subject.model.lm, subject.rows(name, text=text)) for name in names}
 
 
+def place_notes(model: TokenModel) -> list[str]:
+    if traits_of(model).settings.get("tokens_at") != "end":
+        return []
+    return [
+        "The tokens come after the text, so the evidence, the question and the template cannot see "
+        "them: no effect there is by design. last_prompt is the last of the tokens."
+    ]
+
+
 def own_answer_notes(model: TokenModel) -> list[str]:
     """Warn, and return the same as a note, if the model has an answer function."""
     if not traits_of(model).answers_itself:
@@ -82,6 +91,7 @@ def probe_layers(
     notes = (
         f"Held-out {sweep.metric} of a ridge probe on crossed tokens. Each p-value is corrected for all the rows.",
         *sweep_notes(sweep),
+        *place_notes(model),
         *([OWN_ANSWER_NOTE] if traits_of(model).answers_itself else []),  # The capture has warned.
     )
     table = table[["position", "layer", "score", "low", "high", "chance", "p_value"]].assign(

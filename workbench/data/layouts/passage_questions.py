@@ -129,7 +129,7 @@ def _augmented(entry: Entry) -> Passage:
             entry.remark("training pairs with no question or no answer were left out")
     rewrites = (entry.optional(name) for name in entry.values if name.endswith("_rewrite"))
     return replace(
-        make_passage(entry.text("passage"), entry.optional("title")),
+        make_passage(entry.text("passage"), entry.optional("source_document")),
         rewrites=tuple(filter(None, rewrites)),
         pairs=tuple(pairs),
     )
@@ -140,7 +140,7 @@ def prag_row(example: Example) -> dict[str, Any]:
     augment = [
         {
             "passage": passage.text,
-            "title": passage.title,
+            "source_document": passage.title,
             "model_rewrite": "".join(passage.rewrites),
             "model_qa": [
                 {"question": pair.question, "answer": pair.answer} for pair in passage.pairs
