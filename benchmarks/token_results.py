@@ -14,10 +14,7 @@ import workbench as wb
 from workbench.core.display import format_number
 
 PYTHIA, SMOL = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-360M-Instruct"
-MAIN = {
-    name: {"method": name}
-    for name in ("g-retriever", "two-stage", "age", "constant", "question-only")
-}
+MAIN = {name: {"method": name} for name in ("g-retriever", "two-stage", "age", "constant")}
 GRETPOOL = {"method": "g-retriever", "encoder_relu": True}
 POOLERS = {
     "randk": {**GRETPOOL, "pooler": "randk"},
@@ -32,7 +29,6 @@ LATER = {
 }
 VARIANTS = {
     "encoder=gat": {"encoder": "gat"},
-    "encoder=gcn": {"encoder": "gcn"},
     "projector=gelu": {"projector": "gelu"},
     "lora=True": {"lora": True},
     "two-stage, projector=sigmoid": {"method": "two-stage", "projector": "sigmoid"},
@@ -68,7 +64,7 @@ STUDIES = {
         1,
         {"text": False},
     ),
-    "age": Plan("methods-alone", ABLATIONS, 3, {"method": "age", "text": False}),
+    "age": Plan("methods-alone", ABLATIONS, 2, {"method": "age", "text": False}),
     # This model is five times slower, so it gets fewer steps and fewer audited examples.
     "larger": Plan(
         "larger",
