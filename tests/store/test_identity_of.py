@@ -25,6 +25,7 @@ ROW_CHANGES = {
     "evidence_limit": 1,
     "answer_limit": 1,
     "verbatim": True,
+    "tokens_at": "end",
 }
 EXAMPLE_CHANGES = {
     "id": "another",
