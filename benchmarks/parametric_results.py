@@ -17,9 +17,9 @@ import workbench as wb
 from workbench.analysis.audits.published_findings import Finding, above_zero, compared, near_zero
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-QUESTIONS, NEW_TOKENS = 96, 64
-# Two cores cannot afford long passages.
-MOST_WORDS = 100
+DEMO_QUESTIONS, NEW_TOKENS = 96, 64
+# Two cores cannot afford many long passages.
+MULTI_HOP_QUESTIONS, MOST_WORDS = 64, 100
 
 
 def has_two_short_passages(example: wb.Example) -> bool:
@@ -59,9 +59,13 @@ def main(out: str, source: str) -> None:
     warnings.simplefilter("ignore", wb.WorkbenchWarning)
     torch.set_num_threads(1)  # The thread count changes rounding, and so the trained weights.
     lm, data, is_demo = wb.load_model(MODEL), wb.load_data(source), source == "demo"
+    if is_demo:
+        data = data.sample_groups(DEMO_QUESTIONS)
+    else:
+        data = data.filter(has_two_short_passages).sample_groups(MULTI_HOP_QUESTIONS)
     audit = wb.audit_parametric(
         lm,
-        (data if is_demo else data.filter(has_two_short_passages)).sample_groups(QUESTIONS),
+        data,
         top_k=3 if is_demo else 2,
         augment=lm,
         transfer={name: wb.load_data(f"demo-{name}") for name in ("claims", "slots") if is_demo},
