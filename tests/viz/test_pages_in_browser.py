@@ -15,6 +15,7 @@ from plotly.offline import get_plotlyjs
 import probes
 import workbench as wb
 from tests.viz.lab import chromium
+from tests.viz.overlap import text_faults
 
 pytestmark = pytest.mark.slow
 TOKENS = ["<s>", "</s>", "<b>", "<br>", "<think>", "<|end|>", "$", "Paris</s>"]
@@ -132,3 +133,45 @@ def test_categories_have_the_names_and_order_that_plotly_gives_them(x, axis, dra
     figure = go.Figure(go.Bar(x=x, y=np.ones(len(x))), {"xaxis": {"type": "category", **axis}})
     table = pd.read_csv(wb.export(figure, tmp_path / "f.csv"), dtype={"x_label": str})
     assert table.sort_values("x").x_label.tolist() == texts(draw(figure), ".xtick text")
+
+
+PLANTED = """
+<style>div { position: relative; width: 100px; white-space: nowrap; margin: 30px 0 }</style>
+<section id="faulty">
+  <div>under <span style="position: absolute; left: 5px">over</span></div>
+  <div style="overflow: hidden; text-overflow: ellipsis">a line that is cut off by its box</div>
+  <div style="left: 370px">off the window</div>
+  <svg width="300" height="150">
+    <text x="10" y="20">first</text><text x="20" y="24">second</text>
+    <text x="280" y="20">off the canvas</text>
+    <clipPath id="small"><rect width="30" height="150"/></clipPath>
+    <g clip-path="url(#small)"><text y="50">behind a clip path</text></g>
+    <text transform="translate(200 130) rotate(-90)">upright</text><text x="180" y="110">across</text>
+  </svg>
+</section>
+<section id="sound">
+  <p style="width: 100px; line-height: 1">tightly set <b>lines</b> that wrap, x<sup>2</sup></p>
+  <div style="overflow: auto">a line that can be scrolled to, however far it goes on, past the window's edge</div>
+  <div>shown <span style="position: absolute; left: 0; opacity: 0">unseen</span></div>
+  <details><summary>closed</summary>its content</details>after
+  <svg width="300" height="150">
+    <text transform="translate(20 20) rotate(45)">slanted labels</text>
+    <text transform="translate(50 20) rotate(45)">side by side</text>
+  </svg>
+</section>
+"""
+
+
+def test_planted_faults_are_found_and_nothing_else(browser):
+    with browser.new_page(viewport={"width": 390, "height": 300}) as tab:
+        tab.set_content(PLANTED)
+        assert text_faults(tab, "#sound") == []
+        assert text_faults(tab) == [
+            '"a line that is cut off by its box" is clipped',
+            '"across" overlaps "upright"',
+            '"behind a clip path" is clipped',
+            '"first" overlaps "second"',
+            '"off the canvas" is clipped',
+            '"off the window" is clipped',
+            '"over" overlaps "under"',
+        ]
