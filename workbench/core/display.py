@@ -41,17 +41,24 @@ def card_html(
     tables: Iterable[pd.DataFrame] = (),
     warnings: Iterable[str] = (),
     advice: str = "",
+    details: Iterable[str] = (),
 ) -> str:
-    """A heading, sentences, the next step, warnings and tables: how every result shows itself."""
+    """A heading, sentences, the next step, warnings and tables: how every result shows itself.
+
+    `details` are further sentences, which show after a click.
+    """
     parts = [f"<p><strong>{escape(title)}</strong></p>"]
     parts += [f"<p>{escape(line)}</p>" for line in lines]
+    if folded := "".join(f"<p>{escape(line)}</p>" for line in details):
+        summary = '<summary style="display:list-item;cursor:pointer">The reasons in full</summary>'
+        parts.append(f"<details>{summary}{folded}</details>")
     if advice:
         parts.append(f'<p>Next step:</p><pre style="white-space:pre-wrap">{escape(advice)}</pre>')
     parts += [
         f'<p style="border-left:3px solid #E69F00;padding-left:.6em">Warning: {escape(line)}</p>'
         for line in warnings
     ]
-    parts += [table_html(table) for table in tables]
+    parts += [f'<div style="overflow-x:auto">{table_html(table)}</div>' for table in tables]
     return (
         f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em">{"".join(parts)}</div>'
     )

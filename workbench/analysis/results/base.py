@@ -11,7 +11,8 @@ import pandas as pd
 
 from workbench.analysis.results.verdict import BaseVerdict, headline
 from workbench.core.display import card_html, format_number
-from workbench.core.files import PathLike, write_new_text
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import PathLike, write_text
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -52,6 +53,8 @@ class Card(NamedTuple):
     tables: Sequence[pd.DataFrame] = ()
     warnings: Sequence[str] = ()
     advice: str = ""
+    # A notebook folds these away.
+    details: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,13 +64,28 @@ class Result(ABC):
     setup: Setup = field(default_factory=Setup)
 
     def to_frame(self) -> pd.DataFrame:
-        """A copy of the result's main table."""
+        """The result's main table, to filter, join or export.
+
+        Returns:
+            A copy, which you may change.
+
+        Example:
+            >>> scores = audit.decoding.to_frame()[["target", "score", "chance"]]
+        """
         return vars(self)["table"].copy()
 
     @abstractmethod
     def _card(self) -> Card: ...
 
     def plot(self) -> "Figure":
+        """Draw the result.
+
+        Returns:
+            A Plotly figure, which a notebook shows and `wb.export` prepares for a paper.
+
+        Example:
+            >>> figure = audit.decoding.plot()
+        """
         return self._view("figure")
 
     def _view(self, view: str, *arguments: Any) -> Any:
@@ -76,7 +94,7 @@ class Result(ABC):
         return getattr(kinds.views_of(self), view)(self, *arguments)
 
     def __repr__(self) -> str:
-        title, lines, tables, warnings, _ = self._card()
+        title, lines, tables, warnings, *_ = self._card()
         return "\n".join([title, *(fill(line, 100) for line in lines), *_text(tables, warnings)])
 
     def _repr_html_(self) -> str:
@@ -114,14 +132,42 @@ class JudgedResult(Result):
     @abstractmethod
     def _main_tables(self) -> list[pd.DataFrame]: ...
 
-    def report(self, path: PathLike) -> Path:
-        """Write a self-contained HTML report to a new file, and return its path."""
-        return write_new_text(path, self._view("report"))
+    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write a web page that explains the result to someone who has never used this package.
+
+        It says what was found, how sure that is and what to do next, and has a methods-and-results
+        text to paste into a paper. It is one file, which opens without a network.
+
+        Args:
+            path: the HTML file to write.
+            overwrite: whether a file that is already there may be replaced.
+
+        Returns:
+            The path of the file.
+
+        Example:
+            >>> audit.report("report.html", overwrite=True).name
+            'report.html'
+        """
+        target = Path(path).expanduser()
+        if target.exists() and not overwrite:
+            raise WorkbenchError(
+                f"{target} already exists. Pass overwrite=True, or choose another name."
+            )
+        write_text(target, self._view("report"))
+        return target
 
     def _card(self) -> Card:
-        lines = [*self.verdict.reasons, self.caption]
         verdict = self.verdict
-        return Card(headline(verdict), lines, self._main_tables(), self.warnings, verdict.advice)
+        findings = pd.DataFrame(verdict._findings().items(), columns=["test", "finding"])
+        return Card(
+            headline(verdict),
+            [*verdict.reasons[:1], self.caption],
+            [findings, *self._main_tables()],
+            self.warnings,
+            verdict.advice,
+            verdict.reasons[1:],
+        )
 
     def __repr__(self) -> str:
         # The verdict comes last, where a terminal leaves it in view.
