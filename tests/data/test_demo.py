@@ -104,3 +104,17 @@ def test_a_prefix_of_every_set_needs_only_the_passages_of_the_first(sets):
     trained = set(sets["demo"][:48].passages)
     assert len(trained) == 80
     assert all(set(data[:48].passages) <= trained for data in sets.values())
+
+
+def test_a_countrys_gold_passage_alone_holds_the_answer_and_its_edit_another():
+    countries, slots = load_data("demo-countries"), load_data("demo-countries-slots")
+    assert Counter(example.meta["real"] for example in countries) == {True: 24, False: 24}
+    assert countries.passages == slots.passages
+    assert any(note.startswith("Synthetic") for note in countries.notes)
+    trained_on = {pair.question for passage in countries.passages for pair in passage.pairs}
+    for example in countries:
+        [answer], [edited] = example.answers, example.counterfactual.passages
+        assert [answer in passage.text for passage in example.passages] == [True, False]
+        assert answer not in edited.text
+        assert example.counterfactual.answers[0] in edited.text
+        assert example.question not in trained_on

@@ -40,7 +40,7 @@ def load_data(
 
     Args:
         source: "demo", "demo-2hop", "demo-claims", "demo-slots", "demo-cities",
-            "demo-cities-2hop", "webqsp", "cwq", or a path.
+            "demo-cities-2hop", "demo-countries", "demo-countries-slots", "webqsp", "cwq", or a path.
         kb: a file of triples, from which each question gets the graph around its topic entity.
             For SceneGraphs, GQA's JSON file, if it does not lie beside the questions.
         hops: how far that graph reaches. By default the question's own hops if known, else 2.

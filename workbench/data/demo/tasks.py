@@ -1,4 +1,4 @@
-"""The built-in data sets: four tasks about one generated world, and two about that of cities.py.
+"""The built-in data sets: four tasks about one generated world, and two each of cities and countries.
 
 Example i of each of the four is about the same person, so equal slices share their passages.
 """
@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from workbench.data.dataset import Dataset
-from workbench.data.demo import cities
+from workbench.data.demo import cities, countries
 from workbench.data.demo.world import Dice, Fact, Person, generate_people
 from workbench.data.layouts.passage_shapes import with_passages
 from workbench.data.records import Counterfactual, Example, Graph
@@ -17,6 +17,10 @@ from workbench.data.task_wording import claim_question, slot_question
 _MAX_TRIPLES = 6
 _SYNTHETIC = (
     "Synthetic: the people and facts are generated, so no model has seen them. "
+    "Results on them show how a method behaves, not how it does on real data."
+)
+_HALF_SYNTHETIC = (
+    "Synthetic: the passages are generated, and half of the countries are invented. "
     "Results on them show how a method behaves, not how it does on real data."
 )
 
@@ -105,6 +109,8 @@ DEMO_SETS: dict[str, tuple[str, int, Callable[[Dice], Iterator[Example]]]] = {
     "demo-slots": ("The demo world: slots to fill", 4, lambda dice: _slots(_people(), dice)),
     "demo-cities": ("The world of cities: one-hop questions", 6, cities.one_hop),
     "demo-cities-2hop": ("The world of cities: two-hop questions", 7, cities.two_hops),
+    "demo-countries": ("Real and invented countries: one-hop questions", 9, countries.questions),
+    "demo-countries-slots": ("Real and invented countries: slots to fill", 10, countries.slots),
 }
 
 
@@ -114,4 +120,5 @@ def load_demo(name: str) -> Dataset:
         replace(example, id=f"{name}-{number}")
         for number, example in enumerate(generate(Dice(seed)))
     ]
-    return Dataset(examples, name=name, notes=[f"{task}.", _SYNTHETIC])
+    caution = _HALF_SYNTHETIC if "countries" in name else _SYNTHETIC
+    return Dataset(examples, name=name, notes=[f"{task}.", caution])

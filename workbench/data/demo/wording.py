@@ -132,3 +132,33 @@ LINKS = (
         ("Who is the doctor of {s}?", "Who treats {s}?"),
     ),
 )
+
+# The third world, of countries.
+COUNTRY_FACTS = (
+    Relation(
+        "capital",
+        (),
+        ("The capital of {s} is {v}.", "{s} is governed from {v}."),
+        ("Which city is {s} governed from?", "Where does the government of {s} sit?"),
+        ("What is the capital of {s}?",),
+    ),
+    Relation(
+        "currency",
+        (),
+        ("The currency of {s} is the {v}.", "People in {s} pay with the {v}."),
+        ("Which currency is used in {s}?",),
+    ),
+    Relation(
+        "language",
+        (),
+        ("The main language of {s} is {v}.", "Most people in {s} speak {v}."),
+        ("Which language do most people in {s} speak?", "Which tongue is spoken in {s}?"),
+        ("What is the main language of {s}?",),
+    ),
+    Relation(
+        "continent",
+        (),
+        ("{s} lies in {v}.", "{s} is a country in {v}."),
+        ("On which continent is {s}?",),
+    ),
+)
