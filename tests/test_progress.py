@@ -4,6 +4,9 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from workbench.core.progress import progress_bar
+from workbench.store.folders import writing
+
 pytestmark = pytest.mark.slow
 SETUP = """
 import os, time
@@ -82,3 +85,24 @@ def test_quick_work_shows_nothing_and_the_users_own_bars_stay_widgets(ran):
     saved, _ = ran
     assert saved["setup"] == saved["quick"] == []
     assert "application/vnd.jupyter.widget-view+json" in saved["the user's"][0]["data"]
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_an_interrupt_says_once_that_running_again_is_safe(stored, tmp_path):
+    with (
+        pytest.raises(KeyboardInterrupt) as caught,
+        writing(tmp_path if stored else None, "cache", {}),
+        progress_bar(3, "Working", "step"),
+    ):
+        raise KeyboardInterrupt
+    afterwards = f"resumes in {tmp_path}" if stored else "starts afresh"
+    assert caught.value.__notes__ == [f"Interrupted. Running it again is safe, and {afterwards}."]
+
+
+def test_so_does_work_without_a_folder_but_an_error_does_not():
+    with pytest.raises(KeyboardInterrupt) as caught, progress_bar(3, "Working", "step"):
+        raise KeyboardInterrupt
+    assert caught.value.__notes__ == ["Interrupted. Running it again is safe."]
+    with pytest.raises(ZeroDivisionError) as failed, progress_bar(3, "Working", "step"):
+        raise ZeroDivisionError
+    assert not hasattr(failed.value, "__notes__")

@@ -15,6 +15,30 @@ from tqdm import tqdm
 
 from workbench.core.workers import is_main
 
+_INTERRUPTED = "Interrupted. Running it again is safe"
+
+
+@contextmanager
+def reassuring(detail: str = "") -> Iterator[None]:
+    """Add to an interrupt's traceback that the work can be repeated. The outermost call has the last word."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        _reassure(interrupt, detail)
+        raise
+
+
+def _reassure(interrupt: KeyboardInterrupt, detail: str = "") -> None:
+    others = [note for note in getattr(interrupt, "__notes__", ()) if _INTERRUPTED not in note]
+    interrupt.__notes__ = [*others, f"{_INTERRUPTED}{detail}."]
+
+
+class _Bar(tqdm):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            _reassure(error)
+        super().__exit__(kind, error, traceback)
+
 
 def progress_bar(total: int, description: str, unit: str, *, initial: int = 0) -> tqdm:
     """A bar that only appears if the work takes long enough to wonder about."""
@@ -22,7 +46,7 @@ def progress_bar(total: int, description: str, unit: str, *, initial: int = 0) -
     to_log_file = not in_notebook and not sys.stderr.isatty()
     # In a notebook each bar has its own line, so nested bars must not move the cursor.
     place = {"file": _Line(), "position": 0, "ncols": 100} if in_notebook else {}
-    return tqdm(
+    return _Bar(
         total=total,
         initial=initial,
         desc=description,

@@ -16,6 +16,7 @@ from workbench.core import workers
 from workbench.core.errors import WorkbenchError, preview, warn
 from workbench.core.files import PARTIAL_SUFFIX, PathLike, write_text
 from workbench.core.identity import identity_of
+from workbench.core.progress import reassuring
 from workbench.store.contents import REPAIR_ADVICE, DamagedFileError
 from workbench.store.manifest import (
     FORMAT_PREFIX,
@@ -101,7 +102,8 @@ def writing(out: PathLike | None, kind: str, identity: Mapping[str, Any]) -> Ite
     In a launch the main process holds the lock, until all have left the block.
     """
     identity = identity_of(identity)
-    with ExitStack() as held, workers.together():
+    afterwards = ", and starts afresh" if out is None else f", and resumes in {out}"
+    with reassuring(afterwards), ExitStack() as held, workers.together():
         check_same_inputs(lambda: {"kind": kind, "out": out is not None, **identity})
         folder = OpenFolder(Path(out or ".").expanduser())
         if out is None:
