@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lab test quick test-oldest model-types gpu-check lint format results bench artifacts check-wheel check-git
+.PHONY: install demo lab test quick test-oldest model-types gpu-check lint format docs results bench artifacts check-wheel check-git
 
 install: $(INSTALLED)
 
@@ -17,7 +17,11 @@ demo: $(INSTALLED)
 lab: $(INSTALLED)
 	$(BIN)/workbench lab
 
-# The table of soft-token methods in docs/results.md. Give your own data as DATA=path.
+# The manual as a site. Open build/docs/index.html.
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+# The tables of soft-token methods in docs/results.md. Give your own data as DATA=path.
 DATA ?= demo
 results: $(INSTALLED)
 	$(BIN)/python -m benchmarks.token_results $(DATA) runs/results
