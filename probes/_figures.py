@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from probes._figure_layout import fitted
 from probes._site_names import numbered, short_names
 
 # Okabe and Ito's colours. Dashes and symbols tell the series apart in print too.
@@ -19,7 +20,11 @@ _GREY = "#777777"
 _AXIS = {"showline": True, "linecolor": "#333333", "ticks": "outside", "automargin": True}
 _AXIS |= {"showgrid": False, "zeroline": False, "title": {"standoff": 12}}
 # Plotly's own templates are large, and copying one takes longer than drawing the figure.
-_LAYOUT = {"plot_bgcolor": "white", "font": {"color": "#222222", "size": 12}}
+_LAYOUT = {
+    "paper_bgcolor": "white",
+    "plot_bgcolor": "white",
+    "font": {"color": "#222222", "size": 12},
+}
 _TEMPLATE = {"layout": {**_LAYOUT, "xaxis": _AXIS, "yaxis": _AXIS}}
 _MOST_MARKED_LAYERS = 16
 
@@ -34,46 +39,62 @@ def sweeps_figure(sweeps: Mapping[str, Any]) -> go.Figure:
     setup = {name: sweep.setup for name, sweep in sweeps.items()} if others else first.setup
     figure = _new_figure("Sweep", setup)
     if not others and whole["head"].notna().all() and whole["kind"].nunique() == 1:
-        return _head_map(figure, whole, measure, first.reference)
+        return fitted(_head_map(figure, whole, measure, first.reference))
     by_layer = whole["layer"].notna().all() and whole["head"].isna().all()
     by_layer = by_layer and whole["layer"].nunique() > 1
-    whole["x"] = whole["layer"] if by_layer else whole["site"].map(_text)
+    places, sites = pd.factorize(whole["site"])
+    whole["x"] = whole["layer"] if by_layer else places
     kinds = short_names(list(whole["kind"].unique())) if by_layer else {}
-    by = ["sweep", "kind"] if by_layer else ["sweep"]
-    for series, ((name, *kind), table) in enumerate(whole.groupby(by, sort=False)):
-        label = ", ".join(filter(None, [name, *map(kinds.get, kind)])) or "probe"
-        (_add_curve if by_layer else _add_points)(figure, table, _text(label), series)
-    _add_levels(figure, whole, sweeps)
-    axis: dict[str, Any] = {"title": "site", "type": "category"}
-    if by_layer:
-        low, high = whole["x"].min(), whole["x"].max()
-        step = next((step for step in (1, 2, 5) if high - low <= 8 * step), 10)
-        margin = 0.3 + (high - low) / 60
-        axis = {"title": "layer", "dtick": step, "range": [low - margin, high + margin]}
-    return figure.update_layout(xaxis=axis, yaxis_title=measure)
+    curves = whole.groupby(["sweep", "kind"] if by_layer else ["sweep"], sort=False)
+    for series, ((name, *kind), table) in enumerate(curves):
+        label = _text(", ".join(filter(None, [name, *map(kinds.get, kind)])) or "probe")
+        if by_layer:
+            _add_curve(figure, table, label, series)
+        else:
+            _add_points(figure, table, label, series, 0.75 * ((series + 0.5) / len(curves) - 0.5))
+    _add_levels(figure, whole, sweeps, upright=not by_layer)
+    scores = {"title": f"{measure}, 95% interval"}
+    if not by_layer:
+        # Sites' names are long, so each has a row.
+        height = max(160, 80 + len(sites) * max(26, 8 + 11 * len(curves)))
+        return fitted(figure.update_layout(xaxis=scores, yaxis=_rows(sites), height=height))
+    low, high = whole["x"].min(), whole["x"].max()
+    step = next((step for step in (1, 2, 5) if high - low <= 8 * step), 10)
+    margin = 0.3 + (high - low) / 60
+    layers = {"title": "layer", "dtick": step, "range": [low - margin, high + margin]}
+    return fitted(figure.update_layout(xaxis=layers, yaxis=scores))
 
 
-def transfer_figure(matrix: pd.DataFrame, metric: str, setup: Any) -> go.Figure:
+def transfer_figure(transfer: Any) -> go.Figure:
     """Each cell's score is written in it. The scale is fixed, so that two figures compare."""
-    figure, places = _new_figure("Transfer", setup), list(range(len(matrix)))
-    shown = matrix.to_numpy()
-    _add_cells(figure, places, places, shown, f"held-out {_metric_name(metric)}", 0, 1)
-    for (row, column), score in np.ndenumerate(shown):
-        ink, text = (
-            "white" if score < 0.55 else "black",
-            f"{score:.2f}".replace("-", "\N{MINUS SIGN}"),
-        )
-        figure.add_annotation(x=column, y=row, text=text, showarrow=False, font_color=ink)
-    names = {"tickvals": places, "ticktext": [_text(name) for name in matrix], "ticks": ""}
-    figure.update_xaxes(names, title="tested on", showline=False, range=[-0.5, len(places) - 0.5])
-    return figure.update_yaxes(
-        names, title="trained on", showline=False, range=[len(places) - 0.5, -0.5]
+    matrix, figure = transfer.matrix, _new_figure("Transfer", transfer.setup)
+    places, shown = list(range(len(matrix))), matrix.to_numpy()
+    measure = f"held-out {_metric_name(transfer.metric)}"
+    _add_cells(figure, places, places, shown, measure, 0, 1)
+    intervals = transfer.to_frame()[["low", "high"]].to_numpy().reshape(*shown.shape, 2)
+    figure.update_traces(
+        # With the scores written out, a colour bar would only take room from the names.
+        showscale=False,
+        texttemplate="%{z:.2f}",
+        customdata=intervals.tolist(),
+        hovertemplate="trained on %{y}<br>tested on %{x}<br>%{z:.3f}, 95% interval "
+        "%{customdata[0]:.3f} to %{customdata[1]:.3f}<extra></extra>",
     )
+    rows = _rows(matrix.index) | {"showline": False}
+    figure.update_xaxes(rows, title="tested on", range=[-0.5, len(places) - 0.5])
+    figure.update_yaxes(rows, title="trained on")
+    return fitted(figure.update_layout(title={"text": f"Transfer: {measure}", "font_size": 14}))
+
+
+def _rows(names: Sequence[object]) -> dict[str, Any]:
+    """An axis with a line for each name, top down."""
+    labels = {"tickvals": list(range(len(names))), "ticktext": [_text(name) for name in names]}
+    return labels | {"ticks": "", "range": [len(names) - 0.5, -0.5]}
 
 
 def _new_figure(kind: str, setup: Any) -> go.Figure:
     return go.Figure(layout={"template": _TEMPLATE}).update_layout(
-        height=400,
+        height=360,
         meta={"source": {"kind": kind, "setup": setup}},
         margin={"l": 60, "r": 20, "t": 30, "b": 50},
         modebar={"remove": ["sendChartToCloud"]},  # That button would upload the figure.
@@ -96,39 +117,40 @@ def _add_curve(figure: go.Figure, table: pd.DataFrame, name: str, series: int) -
     )
 
 
-def _add_points(figure: go.Figure, table: pd.DataFrame, name: str, series: int) -> None:
-    score = table["score"]
+def _add_points(
+    figure: go.Figure, table: pd.DataFrame, name: str, series: int, offset: float
+) -> None:
+    score, lines = table["score"], list(table["x"] + offset)
     errors = {"array": table["high"] - score, "arrayminus": score - table["low"]}
     marker = {"color": _COLORS[series % len(_COLORS)], "symbol": _SYMBOLS[series % len(_SYMBOLS)]}
-    figure.add_scatter(x=list(table["x"]), y=score, name=name, mode="markers", marker=marker)
-    figure.data[-1].update(error_y={**errors, "thickness": 1.5, "width": 3}, marker_size=8)
+    figure.add_scatter(x=score, y=lines, name=name, mode="markers", marker=marker)
+    figure.data[-1].update(error_x={**errors, "thickness": 1.5, "width": 3}, marker_size=8)
 
 
-def _add_levels(figure: go.Figure, whole: pd.DataFrame, sweeps: Mapping[str, Any]) -> None:
+def _add_levels(
+    figure: go.Figure, whole: pd.DataFrame, sweeps: Mapping[str, Any], *, upright: bool
+) -> None:
     """What to beat. Several series share one line for chance, at the highest of theirs."""
-    levels = whole.groupby("x", sort=whole["x"].dtype.kind == "f")[
-        ["chance", "control_score"]
-    ].max()
+    levels = whole.groupby("x")[["chance", "control_score"]].max()
     name = (
         "highest chance" if np.ptp([sweep.chance for sweep in sweeps.values()]) > 0.02 else "chance"
     )
     lines = [(name, levels["chance"], _GREY, "dash")]
     if len(sweeps) == 1:
-        lines.append(("control task", levels["control_score"], "#333333", "dot"))
+        lines.append(("control task", levels["control_score"], _GREY, "dot"))
     for label, sweep in sweeps.items():
         if sweep.baseline_score is not None:
             alone = "words alone" if sweep.setup.get("words") else "baseline alone"
             label = _text(", ".join(filter(None, [label, alone])))
-            lines.append((label, np.full(len(levels), sweep.baseline_score), "#333333", "dashdot"))
+            lines.append((label, np.full(len(levels), sweep.baseline_score), _GREY, "dashdot"))
     for label, level, color, dash in lines:
         if np.isfinite(level).any():
-            line, mode = (
-                {"color": color, "dash": dash, "width": 1},
-                "lines" if len(levels) > 1 else "markers",
-            )
-            figure.add_scatter(
-                x=list(levels.index), y=list(level), name=label, mode=mode, line=line
-            )
+            places, values = list(levels.index), list(level)
+            if len(places) == 1:  # A line needs two ends.
+                places, values = [places[0] - 0.4, places[0] + 0.4], values * 2
+            x, y = (values, places) if upright else (places, values)
+            line = {"color": color, "dash": dash, "width": 1}
+            figure.add_scatter(x=x, y=y, name=label, mode="lines", line=line)
 
 
 def _head_map(figure: go.Figure, table: pd.DataFrame, measure: str, reference: float) -> go.Figure:
@@ -138,6 +160,7 @@ def _head_map(figure: go.Figure, table: pd.DataFrame, measure: str, reference: f
     scores = grid.reindex(index=heads, columns=layers).to_numpy()
     top = max(np.nanmax(scores), reference + 0.01)
     _add_cells(figure, list(layers), list(heads), scores, measure, reference, top)
+    figure.update_traces(hovertemplate="layer %{x}, head %{y}: %{z:.3f}<extra></extra>")
     figure.update_xaxes(title="layer", dtick=_step(len(layers)), showline=False)
     return figure.update_yaxes(title="head", dtick=_step(len(heads)), showline=False)
 
@@ -149,11 +172,11 @@ def _add_cells(
     figure.add_heatmap(
         x=x, y=y, z=z, zmin=ends[0], zmax=ends[1], colorscale="Cividis", colorbar=bar
     )
-    figure.data[-1].update(hovertemplate="%{x}, %{y}: %{z:.3f}<extra></extra>", hoverongaps=False)
+    figure.data[-1].update(hoverongaps=False)
 
 
 def _step(count: int) -> int:
-    return next((step for step in (1, 2, 5) if count <= 10 * step), 10)
+    return next((step for step in (1, 2, 5) if count <= 8 * step), 10)
 
 
 def _metric_name(metric: str) -> str:

@@ -27,12 +27,13 @@ _METRICS = ("accuracy", "auroc", "r2")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Transfer:
-    """What `probes.transfer` found.
+    """What `probes.transfer` found: how well a probe from each set does on every set.
 
     Attributes:
-        matrix: the held-out scores. A row is the set trained on, and a column the set tested on.
-        metric: the name of the score.
-        setup: the options, and the `setup` of each cache.
+        matrix: A DataFrame of the held-out scores. A row is the set that was trained on, and a
+            column the set that was tested on.
+        metric: The name of the score, such as "accuracy".
+        setup: The options, and the `setup` of each cache.
     """
 
     matrix: pd.DataFrame
@@ -41,14 +42,24 @@ class Transfer:
     _cells: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each pair, with its 95% interval, chance, and the groups that both sets have."""
+        """List the scores with their uncertainty.
+
+        Returns:
+            A DataFrame with a row for each pair of `trained_on` and `tested_on`. It has the `score`
+            with its 95% interval from `low` to `high`, `chance`, and the number of `shared_groups`
+            that both sets have.
+        """
         return self._cells.copy()
 
     def plot(self) -> Any:
-        """A Plotly heatmap, with each score written in its cell."""
+        """Draw the matrix as a heatmap, with each score written in its cell.
+
+        Returns:
+            A Plotly figure, which `wb.export` can write for a paper.
+        """
         from probes._figures import transfer_figure
 
-        return transfer_figure(self.matrix, self.metric, self.setup)
+        return transfer_figure(self)
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{self._shown().to_string()}"
@@ -88,32 +99,38 @@ def transfer(
     seed: int = 0,
     progress: bool = True,
 ) -> Transfer:
-    """Find out whether a probe that was trained on one set reads the labels of another.
+    """Find out whether a probe that was trained on one set of examples reads the labels of another.
 
     All sets share one division of the groups into folds. Each row is predicted by a probe that saw
-    no row of its group in any set, so a statement and its negation are never on opposite sides.
+    no row of its group in any set. So give a statement and its negation the same group.
 
     Args:
-        sets: by name, a cache, a mapping from site to [n, d] array, or one array.
-        labels: a column that every cache's `labels` has, or each set's labels by the set's name.
-        site: the site to probe. It can be left out if there is only one.
-        groups: a column's name, or each set's keys by name. Equal keys are one group, also across
-            sets. By default each cache's `groups`, and without those each row alone.
+        sets: At least two sets, by name. Each is a cache, a mapping from sites to [example, width]
+            arrays, or one such array.
+        labels: The name of a column that every cache's `labels` has, or a dict with each set's
+            labels under the set's name.
+        site: The site to probe. It can be left out if there is only one.
+        groups: The name of a column, or a dict with each set's keys. Equal keys are one group, also
+            across sets. By default each cache's `groups`, and without those each row stands alone.
         probe: "ridge", "logistic", "mass-mean" or "mlp".
-        metric: "accuracy", "auroc" (for two classes), "r2" or "auto".
-        folds: at least 3.
-        penalties: L2 penalties, among which each training set chooses by its own folds.
-        seed: fixes the folds and the bootstrap.
-        progress: show a bar once it has taken a few seconds.
+        metric: "accuracy", "auroc" (for two classes), "r2", or "auto" as for `probes.sweep`. A mere
+            shift between two sets lowers accuracy, but not AUROC.
+        folds: The number of folds of the cross-validation, at least 3.
+        penalties: The L2 penalties, among which each training set chooses by its own folds. By
+            default those of `probes.sweep`.
+        seed: Fixes the folds and the intervals.
+        progress: Show a bar once it has taken a few seconds.
 
     Returns:
-        A `Transfer`, whose `matrix` has a row for each set trained on.
+        A `Transfer`. Its `matrix` has a row for each set that was trained on, and a column for each
+        that was tested on.
 
     Example:
         >>> truth = np.arange(100) % 2
         >>> features = np.random.default_rng(0).normal(size=(100, 4)) + 5 * truth[:, None]
         >>> sets = {"plain": features, "negated": features}
-        >>> transfer(sets, {"plain": truth, "negated": 1 - truth}).matrix.loc["plain"].tolist()
+        >>> result = probes.transfer(sets, {"plain": truth, "negated": 1 - truth})
+        >>> result.matrix.loc["plain"].tolist()
         [1.0, 0.0]
     """
     folds, seed = whole_number("folds", folds, 3), whole_number("seed", seed, 0)

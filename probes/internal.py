@@ -7,6 +7,9 @@ import numpy as np
 from probes._cautions import DOMINANT_SHARE as DOMINANT_SHARE
 from probes._cautions import ENOUGH_GROUPS as ENOUGH_GROUPS
 from probes._cautions import CautionWarning as CautionWarning
+from probes._figure_layout import fitted as fitted
+from probes._figure_layout import text_width as text_width
+from probes._figure_layout import unwrapped as unwrapped
 from probes._inputs import GroupedByLabel as GroupedByLabel
 from probes._inputs import Rows
 from probes._result import Sweep

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from workbench.analysis.results.base import Result
 from workbench.analysis.results.describing import described
-from workbench.analysis.results.table_result import NotedTable, kind_of
+from workbench.analysis.results.table_result import TableResult, kind_of
 from workbench.viz.explore.adapter_scenes import ParametricScene, PKSScene, SimilarityScene
 from workbench.viz.explore.scene import Scene
 from workbench.viz.figures import arm_scores, effects, graphs, traces
@@ -23,7 +23,7 @@ from workbench.viz.figures.study_figures import (
     study_scores_figure,
     study_tests_figure,
 )
-from workbench.viz.figures.style import with_source
+from workbench.viz.figures.style import Panels, finished
 from workbench.viz.reports.examination_report import examination_report
 from workbench.viz.reports.parametric_report import parametric_report
 
@@ -39,12 +39,17 @@ class Views(NamedTuple):
     scene: Callable[[Any], Scene] | None = None
 
 
-def _table(draw: Callable[[pd.DataFrame, str], go.Figure]) -> Views:
-    def figure(result: NotedTable) -> go.Figure:
+def _result(draw: Callable[[TableResult], Panels]) -> Views:
+    def figure(result: TableResult) -> go.Figure:
         details = {"kind": kind_of(result), "title": result.title, "notes": result.notes}
-        return with_source(draw(result.table, result.title), result, **details)
+        return finished(draw(result), result, **details)
 
     return Views(figure)
+
+
+def _table(draw: Callable[[pd.DataFrame, str], Panels]) -> Views:
+    """For a figure that needs only the result's table and title."""
+    return _result(lambda result: draw(result.table, result.title))
 
 
 KINDS = {
@@ -65,22 +70,20 @@ KINDS = {
     "steer": _table(traces.steering_figure),
     "erase": _table(traces.erasure_figure),
     "neurons": _table(traces.neurons_figure),
-    "remove_direction": _table(effects.paired_effects_figure),
-    "specificity": _table(effects.paired_effects_figure),
+    "remove_direction": _table(effects.removal_figure),
+    "specificity": _table(effects.specificity_figure),
     "key_nodes": _table(graphs.key_nodes_figure),
     "compare": _table(effects.comparison_figure),
     "channels": _table(effects.channels_figure),
-    "arms": _table(arm_scores.arms_figure),
+    "arms": _result(arm_scores.arms_figure),
     "noise": _table(arm_scores.noise_figure),
-    "conflict": _table(arm_scores.conflict_figure),
+    "conflict": _result(arm_scores.conflict_figure),
     "transfer": _table(arm_scores.transfer_figure),
 }
 
 
 def trained_figure(model: Any) -> go.Figure:
-    return with_source(
-        training_figure(model.history), model, kind="training", setup=described(model)
-    )
+    return finished(training_figure(model.history), model, kind="training", setup=described(model))
 
 
 def views_of(result: Result) -> Views:

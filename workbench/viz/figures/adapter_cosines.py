@@ -7,13 +7,7 @@ import plotly.graph_objects as go
 from workbench.analysis.results.similarity import Similarity
 from workbench.core.errors import check_choice
 from workbench.viz.figures import style
-from workbench.viz.figures.style import (
-    layer_figure,
-    literal,
-    new_figure,
-    panels,
-    with_source,
-)
+from workbench.viz.figures.style import Panels, finished, layer_figure, literal, new_figure
 
 _MOST_SHOWN = 300
 
@@ -29,7 +23,7 @@ def _matrix(similarity: Similarity) -> go.Figure:
     figure.add_heatmap(
         z=matrix,
         colorscale="Viridis",
-        colorbar={"title": "cosine", "thickness": 12},
+        colorbar={"title": {"text": "cosine", "side": "right"}, "thickness": 12},
         text=[[f"{first}<br>{second}" for second in names] for first in names],
         hovertemplate="%{text}<br>%{z:.3f}<extra></extra>",
     )
@@ -40,9 +34,12 @@ def _matrix(similarity: Similarity) -> go.Figure:
 def _pairs(similarity: Similarity) -> go.Figure:
     cells, articles = np.triu_indices(len(similarity.ids), k=1), np.array(similarity.articles)
     values, related = similarity.matrix[cells], articles[cells[0]] == articles[cells[1]]
-    auroc = similarity.table["auroc"][0]
-    title = "All pairs" if np.isnan(auroc) else f"Related against unrelated: AUROC {auroc:.2f}"
-    figure = new_figure(title, f"cosine between {similarity.of}", "share of pairs", height=420)
+    overall, title = similarity.table.iloc[0], "All pairs"
+    if not np.isnan(overall["auroc"]):
+        title = f"Related against unrelated: AUROC {overall['auroc']:.2f}"
+    if not np.isnan(overall["auroc_low"]):
+        title += f" (95% interval {overall['auroc_low']:.2f} to {overall['auroc_high']:.2f})"
+    figure = new_figure(title, f"cosine between {similarity.of}", "share of pairs")
     edges = np.linspace(min(0, np.nanmin(values)), 1, 61)
     sides = {"different articles": values[~related], "same article": values[related]}
     for series, (name, cosines) in enumerate(sides.items()):
@@ -66,8 +63,8 @@ def _layers(similarity: Similarity) -> go.Figure:
     return figure
 
 
-def _overview(similarity: Similarity) -> go.Figure:
-    return panels([_pairs(similarity), _matrix(similarity)], columns=2)
+def _overview(similarity: Similarity) -> Panels:
+    return [_pairs(similarity), _matrix(similarity)]
 
 
 _FIGURES = {"overview": _overview, "matrix": _matrix, "pairs": _pairs, "layers": _layers}
@@ -76,4 +73,4 @@ _FIGURES = {"overview": _overview, "matrix": _matrix, "pairs": _pairs, "layers":
 def similarity_figure(similarity: Similarity, name: str) -> go.Figure:
     check_choice("figure", name, _FIGURES)
     figure = _FIGURES[name](similarity)
-    return with_source(figure, similarity, figure=name, notes=[similarity.caption])
+    return finished(figure, similarity, figure=name, notes=[similarity.caption])

@@ -11,30 +11,16 @@ from probes.internal import numbered, parts_of, short_names
 from workbench.analysis.results.geometry import COLLAPSE_THRESHOLD, Geometry
 from workbench.core.display import format_number
 from workbench.viz.figures import style
-from workbench.viz.figures.style import (
-    guide,
-    literal,
-    new_figure,
-    panels,
-    with_source,
-)
+from workbench.viz.figures.labels import readable
+from workbench.viz.figures.style import finished, guide, literal, new_figure
 
 _MOST_POINTS = 5000
 # Identical vectors are at distance 0, which a log axis cannot show.
 _DISTANCE_FLOOR = 1e-8
-_STAGE_NAMES = {
-    "node_features": "nodes",
-    "question_features": "question",
-    "passage_features": "passages",
-    "node_states": "states",
-    "encoder_output": "encoder",
-    "projector_hidden": "hidden",
-    "soft_token": "token",
-}
 
 
 def _cosine_text(cosine: float) -> str:
-    return "&gt;0.999999" if 0.9999995 <= cosine < 1 else format_number(cosine)
+    return ">0.999999" if 0.9999995 <= cosine < 1 else format_number(cosine)
 
 
 def _carrier(geometry: Geometry) -> str:
@@ -80,14 +66,14 @@ def token_map(
     return figure.update_xaxes(axis).update_yaxes(axis, scaleanchor="x")
 
 
-def token_maps(geometry: Geometry, hover: Sequence[str] | None = None) -> go.Figure:
-    return panels([token_map(geometry, hover), token_map(geometry, hover, zoom=True)], columns=2)
+def token_maps(geometry: Geometry, hover: Sequence[str] | None = None) -> list[go.Figure]:
+    return [token_map(geometry, hover), token_map(geometry, hover, zoom=True)]
 
 
 def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
     cosines = formulas.pairwise_cosines(geometry.vectors)
     lowest = -1.0 if cosines.min(initial=0) < 0 else 0.0
-    title = f"Pairwise cosine: mean {_cosine_text(geometry.cosine)}"
+    title = f"Pairwise cosine: mean {literal(_cosine_text(geometry.cosine))}"
     figure = new_figure(title, f"cosine between two {_carrier(geometry)}s", "share of pairs")
     bars = style.add_shares(figure, cosines, np.linspace(lowest, 1, 101), style.BLUE)
     top = 1.05 * max(bars.update(showlegend=False).y)
@@ -96,21 +82,16 @@ def cosine_histogram(geometry: Geometry, threshold: float = COLLAPSE_THRESHOLD) 
 
 
 def stage_figure(stages: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
-    names = [
-        f"{literal(_STAGE_NAMES.get(stage, stage))}<br>{_cosine_text(cosine)}"
+    labels = [
+        f"{readable(str(stage))} ({_cosine_text(cosine)})"
         for stage, cosine in stages["cosine"].items()
     ]
-    figure = new_figure(
-        "Collapse by stage", "stage, from input to token", "mean cosine between examples"
-    )
-    places = list(range(len(names)))
-    style.add_line(figure, places, stages["cosine"], "", 0, showlegend=False)
-    span = [-0.5, len(names) - 0.5]
-    figure.add_trace(guide(span, [threshold] * 2, f"collapse threshold, {threshold}"))
-    figure.update_xaxes(tickvals=places, ticktext=names, tickangle=0, range=span)
-    if len(names) > 4:
-        figure.update_xaxes(tickfont_size=9)
-    return figure.update_yaxes(range=[min(0, stages["cosine"].min() - 0.05), 1.04])
+    title, x_title = "Collapse by stage, from input to token", "mean cosine between examples"
+    figure = style.forest(title, x_title, labels, zero_line=False)
+    style.add_line(figure, stages["cosine"], list(range(len(labels))), "", 0, showlegend=False)
+    span = figure.layout.yaxis.range
+    figure.add_trace(guide([threshold] * 2, span, f"collapse threshold, {threshold}"))
+    return figure.update_xaxes(range=[min(0, stages["cosine"].min() - 0.05), 1.04])
 
 
 def _layers_figure(stages: pd.DataFrame) -> go.Figure:
@@ -132,27 +113,25 @@ def _layers_figure(stages: pd.DataFrame) -> go.Figure:
 
 
 def geometry_figure(geometry: Geometry) -> go.Figure:
-    figures = [token_map(geometry), token_map(geometry, zoom=True), cosine_histogram(geometry)]
-    if geometry.stages is None:
-        whole = panels(figures, columns=3, spacing=0.13)
-    else:
+    figures = [*token_maps(geometry), cosine_histogram(geometry)]
+    if geometry.stages is not None:
         by_layer = all(
             np.isnan(head) and not np.isnan(layer)
             for _, layer, head in map(parts_of, geometry.stages.index)
         )
-        whole = panels(
-            [*figures, (_layers_figure if by_layer else stage_figure)(geometry.stages)], columns=2
-        )
-    return with_source(whole, geometry, measures=geometry.to_dict())
+        figures.append((_layers_figure if by_layer else stage_figure)(geometry.stages))
+    return finished(figures, geometry, measures=geometry.to_dict())
 
 
-def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD) -> go.Figure:
+def training_figure(
+    history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
+) -> list[go.Figure]:
     steps = history["step"]
     loss = new_figure("Loss over training", "step", "loss (nats per token)")
     for series, name in enumerate(("train", "validation")):
         style.add_line(loss, steps, history[f"{name}_loss"], name, series)
     kept = history[history["kept"]]
-    ring = {"symbol": "circle-open", "size": 15, "color": "black"}
+    ring = {"symbol": "circle-open", "size": 15, "color": style.GREY, "line_width": 2}
     style.add_marks(loss, kept["step"], kept["validation_loss"], "weights kept", **ring)
 
     collapse = new_figure(
@@ -161,7 +140,7 @@ def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
     earlier = ("cosine_projector_hidden", "cosine_encoder_output")
     columns = ["cosine", *(name for name in earlier if name in history)]
     for series, column in enumerate(columns):
-        name = "token" if column == "cosine" else column.removeprefix("cosine_").replace("_", " ")
+        name = "token" if column == "cosine" else readable(column.removeprefix("cosine_"))
         distance = (1 - history[column]).clip(lower=_DISTANCE_FLOOR)
         style.add_line(collapse, steps, distance, name, series)
     collapse.add_trace(guide([steps.min(), steps.max()], [1 - threshold] * 2, "threshold"))
@@ -172,5 +151,4 @@ def training_figure(history: pd.DataFrame, threshold: float = COLLAPSE_THRESHOLD
     # A tick for each power of ten, unless that would leave the axis without any.
     is_wide = np.nanmax(distances) > 100 * np.nanmin(distances)
     collapse.update_yaxes(type="log", dtick=1 if is_wide else None)
-    whole = panels([loss, collapse], columns=2)
-    return with_source(whole, history, kind="training")
+    return [loss, collapse]

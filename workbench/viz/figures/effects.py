@@ -1,58 +1,78 @@
 """Paired effects with their intervals."""
 
-from collections.abc import Mapping
-
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.viz.figures.style import add_estimates, forest, literal, panels
+from workbench.viz.figures.labels import readable
+from workbench.viz.figures.style import (
+    GREY,
+    Panels,
+    add_estimates,
+    add_marks,
+    forest,
+    literal,
+)
 
 
-def effects_figure(
-    groups: Mapping[str, pd.DataFrame], title: str, *, nll: bool = False
-) -> go.Figure:
-    """Each table of `compare_conditions` rows is one series, named by its key."""
+def labelled(table: pd.DataFrame, of: str = "") -> pd.DataFrame:
+    """A table of conditions, indexed by their labels. The column `against` names each one's series."""
+    labels = [readable(name, of=of) for name in table["condition"]]
+    if "reference" in table:
+        against = [
+            f"against {readable(name, of=of)}" if pd.notna(name) else None
+            for name in table["reference"]
+        ]
+        table = table.assign(against=against)
+    return table.set_axis(labels)
+
+
+def effects_figure(table: pd.DataFrame, title: str, *, nll: bool = False) -> go.Figure:
+    """A line for every row of a `labelled` table, so that the panels of one table line up."""
     column, unit = ("nll_delta", 1) if nll else ("delta", 100)
-    tables = {name: table.dropna(subset=column) for name, table in groups.items()}
     x_title = f"change in {'gold-answer NLL (nats)' if nll else 'score (points)'}, 95% interval"
-    figure = forest(
-        title, x_title, [condition for table in tables.values() for condition in table.index]
-    )
-    first = 0
-    for series, (name, table) in enumerate(tables.items()):
-        scaled = unit * table[[column, f"{column}_low", f"{column}_high"]]
-        lines = first + np.arange(len(table))
-        add_estimates(figure, scaled.set_axis(lines), column, literal(name), series)
-        first += len(table)
+    figure = forest(title, x_title, table.index)
+    table = table.reset_index(drop=True)
+    for series, (name, part) in enumerate(table.groupby("against", sort=False)):
+        scaled = unit * part[[column, f"{column}_low", f"{column}_high"]].astype(float)
+        add_estimates(figure, scaled.dropna(subset=column), column, literal(name), series)
+    is_reference = table["against"].isna()
+    if lines := list(table.index[is_reference]):
+        ring = {"symbol": "circle-open", "size": 8, "color": GREY}
+        add_marks(figure, [0] * len(lines), lines, "reference", **ring).meta = "guide"
+    note = {"showarrow": False, "bgcolor": "white", "font_color": "#555555"}
+    for line in table.index[table[column].isna() & ~is_reference]:
+        figure.add_annotation(x=0.5, xref="x domain", y=line, text="not measured", **note)
     return figure
 
 
+def nll_figure(table: pd.DataFrame) -> go.Figure:
+    return effects_figure(table, "Effect on NLL (lower is better)", nll=True)
+
+
 def scores_figure(table: pd.DataFrame, title: str, metric: str) -> go.Figure:
-    figure = forest(title, f"{metric}, 95% interval", table.index, zero_line=False)
-    add_estimates(figure, table.reset_index(), "score")
+    figure = forest(title, f"{readable(metric)}, 95% interval", table.index, zero_line=False)
+    add_estimates(figure, table.reset_index(drop=True), "score")
     return figure.update_xaxes(range=[-0.02, 1.02])
 
 
-def paired_effects_figure(table: pd.DataFrame, title: str) -> go.Figure:
-    groups = by_reference(table.set_index("condition"))
-    figures = [
-        effects_figure(groups, "Effect on the score"),
-        effects_figure(groups, "Effect on NLL", nll=True),
-    ]
-    return panels(figures, columns=2, spacing=0.2)
+def _paired_effects(table: pd.DataFrame) -> Panels:
+    return [effects_figure(table, "Effect on the score"), nll_figure(table)]
 
 
-def by_reference(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    return {f"against {name}": part for name, part in table.groupby("reference", sort=False)}
+def specificity_figure(table: pd.DataFrame, title: str) -> Panels:
+    return _paired_effects(labelled(table, "adapters"))
 
 
-def comparison_figure(table: pd.DataFrame, title: str) -> go.Figure:
+def removal_figure(table: pd.DataFrame, title: str) -> Panels:
+    return _paired_effects(labelled(table, "direction"))
+
+
+def comparison_figure(table: pd.DataFrame, title: str) -> Panels:
     runs = table.set_index("run")
-    swaps = runs.rename(columns=lambda name: name.replace("swap", "delta"))
-    effects = effects_figure({"": swaps}, "Effect of another example's evidence")
-    return panels([scores_figure(runs, "Score", "score"), effects], columns=2, spacing=0.22)
+    swaps = runs.rename(columns=lambda name: name.replace("swap", "delta")).assign(against="")
+    effects = effects_figure(swaps, "Effect of another example's evidence")
+    return [scores_figure(runs, "Score", "score"), effects]
 
 
 def channels_figure(table: pd.DataFrame, title: str) -> go.Figure:
-    return scores_figure(table.set_index("condition"), title, "has_answer")
+    return scores_figure(labelled(table, "channels"), literal(title), "has_answer")

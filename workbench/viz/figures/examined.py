@@ -10,9 +10,9 @@ from workbench.analysis.results.examination import Audit, Examination
 from workbench.core.errors import WorkbenchError, check_choice
 from workbench.viz.figures import collapse
 from workbench.viz.figures.edit_outcomes import edits_figure
-from workbench.viz.figures.effects import by_reference, effects_figure
+from workbench.viz.figures.effects import effects_figure, labelled, nll_figure
 from workbench.viz.figures.probe_scores import answers_figure, decoding_figure
-from workbench.viz.figures.style import panels, with_source
+from workbench.viz.figures.style import Panels, finished
 
 
 def real_predictions(result: Examination) -> pd.DataFrame:
@@ -28,12 +28,16 @@ def _hover(result: Examination) -> list[str]:
     return list(real["answer"].str[:30] + "\n" + real["question"])
 
 
-def _effects(result: Examination, *, nll: bool = False) -> go.Figure:
-    groups = {**by_reference(result.conditions), "baselines": result.baselines}
-    return effects_figure(groups, "Effect on NLL" if nll else "Effect on the score", nll=nll)
+def _compared(result: Examination) -> pd.DataFrame:
+    conditions, baselines = (
+        labelled(table.rename_axis("condition").reset_index(), result.setup["channel"])
+        for table in (result.conditions, result.baselines)
+    )
+    baselines["against"] = [f"baselines, {against}" for against in baselines["against"]]
+    return pd.concat([table for table in (conditions, baselines) if len(table)])
 
 
-def _overview(result: Examination) -> go.Figure:
+def _overview(result: Examination) -> Panels:
     figures = [_FIGURES[name](result) for name in ("probes", "effects")]
     if result.geometry is not None:
         second = "cosines" if result.geometry.stages is None else "stages"
@@ -42,17 +46,17 @@ def _overview(result: Examination) -> go.Figure:
             _FIGURES[second](result),
             *figures,
         ]
-    return panels(figures, columns=2, spacing=0.22)
+    return figures
 
 
-_FIGURES: dict[str, Callable[[Any], go.Figure]] = {
+_FIGURES: dict[str, Callable[[Any], Panels]] = {
     "overview": _overview,
     "tokens": lambda result: collapse.token_maps(result.geometry, _hover(result)),
     "cosines": lambda result: collapse.cosine_histogram(result.geometry, _threshold(result)),
     "stages": lambda result: collapse.stage_figure(result.geometry.stages, _threshold(result)),
     "training": lambda audit: collapse.training_figure(audit.history, _threshold(audit)),
-    "effects": _effects,
-    "nll": lambda result: _effects(result, nll=True),
+    "effects": lambda result: effects_figure(_compared(result), "Effect on the score"),
+    "nll": lambda result: nll_figure(_compared(result)),
     "probes": lambda result: decoding_figure(result.decoding),
     "edits": lambda result: edits_figure(result.edits),
     "answers": lambda audit: answers_figure(audit.answer_frequencies),
@@ -78,4 +82,4 @@ def examination_figure(result: Examination, name: str) -> go.Figure:
         raise WorkbenchError("This model was trained elsewhere, so there is no history to draw.")
     if name != "edits":  # That figure says itself why it cannot be drawn.
         check_choice("figure", name, figure_names(result))
-    return with_source(_FIGURES[name](result), result, figure=name, warnings=result.warnings)
+    return finished(_FIGURES[name](result), result, figure=name, warnings=result.warnings)

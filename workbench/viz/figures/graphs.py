@@ -1,14 +1,50 @@
 """A graph, drawn."""
 
+from itertools import product
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from probes.internal import text_width
 from workbench.viz.figures.style import literal, new_figure
 
 _MOST_LABELLED_EDGES = 15
 _MOST_EVEN_NODES = 60
+# The plot reaches this far beyond the outermost nodes. Its size in pixels is that on a phone.
+_REACH, _PLOT_PIXELS = 1.3, np.array([235, 460])
+_LINE_PIXELS, _MARKER_PIXELS = 14, 18
+
+
+class _Names:
+    """Hands out room for names, so that none is printed over another. Hovering shows them all."""
+
+    def __init__(self) -> None:
+        self._taken: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def claim(self, name: str, place: np.ndarray, lift: float = 0) -> bool:
+        """Take the room `lift` pixels above a place, if it is free and within the plot."""
+        middle = place / _REACH * _PLOT_PIXELS / 2 + (0, lift)
+        half = np.array([text_width(name), _LINE_PIXELS]) / 2
+        is_free = (np.abs(middle) + half <= _PLOT_PIXELS / 2).all() and not any(
+            (np.abs(middle - other) < half + other_half).all() for other, other_half in self._taken
+        )
+        if is_free:
+            self._taken.append((middle, half))
+        return is_free
+
+    def side_for(self, name: str, place: np.ndarray) -> str | None:
+        """Plotly's text position for a node's name, if it finds room."""
+        half = text_width(name) / 2 + _MARKER_PIXELS / 2
+        rows = (("top", 1), ("bottom", -1))[:: 1 if place[1] > -0.2 else -1]
+        for (column, across), (row, up) in product(
+            (("center", 0), ("right", 1), ("left", -1)), rows
+        ):
+            shift = np.array([across * half * 2 * _REACH / _PLOT_PIXELS[0], 0])
+            if self.claim(name, place + shift, up * _MARKER_PIXELS):
+                return f"{row} {column}"
+        return None
 
 
 def _places(graph: nx.Graph) -> np.ndarray:
@@ -19,7 +55,7 @@ def _places(graph: nx.Graph) -> np.ndarray:
         layout = nx.kamada_kawai_layout(graph, pos=layout)
     places = np.array([layout[node] for node in graph])
     places -= places.mean(axis=0)
-    places = places @ np.linalg.svd(places.T @ places)[0]
+    places = places @ np.linalg.svd(places.T @ places)[0][:, ::-1]  # The long side goes upright.
     places -= (places.max(axis=0) + places.min(axis=0)) / 2
     return places / np.maximum(np.abs(places).max(axis=0), 0.1)
 
@@ -29,7 +65,7 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     graph = nx.empty_graph(len(table))
     graph.add_edges_from((head, tail) for head, _, tail in edges)
     places = _places(graph)
-    figure = new_figure(literal(title.replace("\n", " "), 90), "", "", height=460)
+    figure = new_figure(literal(title.replace("\n", " "), 90), "", "", height=100 + _PLOT_PIXELS[1])
     gap = (np.nan, np.nan)
     lines = np.reshape([[places[head], places[tail], gap] for head, _, tail in edges], (-1, 2))
     plain = {"mode": "lines", "line_color": "#cccccc", "hoverinfo": "skip", "showlegend": False}
@@ -38,11 +74,16 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     names = [literal(relation, 24) for _, relation, _ in edges]
     unmarked = {"mode": "none", "hoverinfo": "text", "showlegend": False}
     figure.add_scatter(x=middles[:, 0], y=middles[:, 1], text=names, **unmarked)
+    room, nodes = _Names(), [literal(node, 24) for node in table["node"]]
+    # Key nodes get their room first, and relations last.
+    order = table.sort_values("key", ascending=False, kind="stable").index
+    sides = {node: room.side_for(nodes[node], places[node]) for node in order}
     if len(edges) <= _MOST_LABELLED_EDGES:
         # Annotations have a background, so the edge does not strike its name through.
         style = {"showarrow": False, "bgcolor": "white", "borderpad": 0, "font_color": "#555555"}
-        for (x, y), relation in zip(middles, names, strict=True):
-            figure.add_annotation(x=x, y=y, text=relation, **style)
+        for middle, relation in zip(middles, names, strict=True):
+            if room.claim(relation, middle):
+                figure.add_annotation(x=middle[0], y=middle[1], text=relation, **style)
     for name, symbol, part in (
         ("key", "star", table[table["key"]]),
         ("auxiliary", "circle", table[~table["key"]]),
@@ -51,16 +92,14 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
             x=places[part.index, 0],
             y=places[part.index, 1],
             name=name,
-            text=[literal(node, 30) for node in part["node"]],
+            text=[nodes[node] if sides[node] else "" for node in part.index],
             hovertext=[
                 f"{literal(row.node)}<br>p = {row.probability:.2f}, error {row.error:.3g}"
                 for row in part.itertuples()
             ],
             hoverinfo="text",
             mode="markers+text",
-            textposition=[
-                "top center" if y > -0.2 else "bottom center" for y in places[part.index, 1]
-            ],
+            textposition=[sides[node] or "top center" for node in part.index],
             marker={
                 "symbol": symbol,
                 "size": 20 if len(table) <= 10 else 14,
@@ -69,7 +108,7 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
                 "line": {"color": "black", "width": 1},
             },
         )
-    hidden = {"visible": False, "range": [-1.25, 1.25]}
+    hidden = {"visible": False, "range": [-_REACH, _REACH]}
     colours = {
         "colorscale": "Viridis",
         "cmin": 0,
@@ -77,6 +116,4 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
         "cmax": table["error"].max() or 1,
         "colorbar": {"title": {"text": "reconstruction error", "side": "right"}, "thickness": 12},
     }
-    return figure.update_layout(
-        xaxis=hidden, yaxis=hidden, coloraxis=colours, legend_orientation="h"
-    )
+    return figure.update_layout(xaxis=hidden, yaxis=hidden, coloraxis=colours)

@@ -30,6 +30,10 @@ LABELS = {
     "distractor_edit": "other fact edited",
     "binding": "two facts exchanged",
     "conflict": "only the text edited",
+    # Removing a direction.
+    "direction:real": "nothing removed",
+    "direction:removed": "direction removed",
+    "direction:erased": "concept erased",
     # Arms of parametric RAG, and their stress tests.
     "vanilla": "no retrieval",
     "t_rag": "T-RAG",
@@ -48,7 +52,6 @@ LABELS = {
     "adapters:mean": "average adapter",
     "adapters:random": "random adapters",
     "adapters:none": "no adapters",
-    "token:real": "own token",
     "token:none": "no token",
     "text:real": "own text",
     "text:swap": "another's text",
@@ -133,7 +136,7 @@ def readable(name: str, *, of: str = "") -> str:
     Args:
         name: A code name, as it stands in a result's table.
         of: The subject of the table, which decides what words such as "none" and "other" mean:
-            "token", "text", "adapters" or "channels".
+            "token", "text", "adapters", "channels" or "direction".
 
     Returns:
         The label, as plain text. A name that is not known comes back unchanged.
@@ -150,6 +153,8 @@ def readable(name: str, *, of: str = "") -> str:
     if match := _WITH_FACTOR.fullmatch(name):
         scaled = "token" if match[1] == "scale" else "deviation"
         return f"{scaled} \N{MULTIPLICATION SIGN} {match[2]}"
+    if of == "direction" and name.startswith("random_"):
+        return f"random direction {name.removeprefix('random_')}"
     arm, _, level = name.partition("/")
     if arm in LABELS and f"noise:{level}" in LABELS:
         return f"{LABELS[arm]}, {LABELS[f'noise:{level}']}"

@@ -6,7 +6,8 @@ import plotly.graph_objects as go
 
 from workbench.analysis.results.decoding import Decoding
 from workbench.viz.figures import style
-from workbench.viz.figures.style import FILLS, GREEN, add_estimates, forest, literal, with_source
+from workbench.viz.figures.labels import readable
+from workbench.viz.figures.style import FILLS, GREEN, GREY, add_estimates, finished, forest, literal
 
 # R² has no lower bound, and one bad fit would squeeze all other scores together.
 _LOWEST_SCORE = -0.5
@@ -14,26 +15,29 @@ _LOWEST_SCORE = -0.5
 
 def decoding_figure(decoding: Decoding) -> go.Figure:
     table = decoding.table
-    labels = [f"{probe.target} ({probe.metric})" for probe in table.itertuples()]
+    labels = [
+        f"{readable(str(probe.target))} ({readable(str(probe.metric))})"
+        for probe in table.itertuples()
+    ]
     carrier = decoding.setup.get("channel", "adapter" if decoding.design == "states" else "token")
     title = f"What probes read from the {literal(carrier)}"
-    figure = forest(title, "held-out score, 95% interval", labels, zero_line=False)
+    figure = forest(title, "held-out score, 95% interval", labels, zero_line=False, series=2)
     add_estimates(figure, table[table["found"]], "score", "found", 0)
     add_estimates(figure, table[~table["found"]], "score", "not found", 1)
-    tick = {"symbol": "line-ns-open", "size": 16, "color": "black"}
+    tick = {"symbol": "line-ns-open", "size": 16, "color": GREY, "line_width": 2}
     reference = "without the token" if decoding.design == "conditional" else "chance"
     style.add_marks(figure, table["chance"], table.index, reference, **tick)
     if "bag_of_nodes" in table and len(bags := table.dropna(subset="bag_of_nodes")):
         square = {"symbol": "square-open", "size": 9, "color": GREEN}
         style.add_marks(figure, bags["bag_of_nodes"], bags.index, "bag of nodes", **square)
     if "untrained" in table:
-        ring = {"symbol": "circle-open", "size": 11, "color": style.PURPLE}
-        style.add_marks(figure, table["untrained"], table.index, "untrained", **ring)
+        ring = {"symbol": "circle-open", "color": style.PURPLE}
+        add_estimates(figure, table, "untrained", "untrained", offset=0.3, **ring)
     if len(beyond := table[table["score"] < _LOWEST_SCORE]):
-        x, arrow = [_LOWEST_SCORE] * len(beyond), {"symbol": "triangle-left", "color": "black"}
+        x, arrow = [_LOWEST_SCORE] * len(beyond), {"symbol": "triangle-left", "color": GREY}
         style.add_marks(figure, x, beyond.index, "off the scale", size=9, **arrow).meta = "guide"
     figure.update_xaxes(range=[max(_LOWEST_SCORE, min(0, table["low"].min())) - 0.03, 1.03])
-    return with_source(figure, decoding, design=decoding.design, notes=[decoding.explanation])
+    return finished(figure, decoding, design=decoding.design, notes=[decoding.explanation])
 
 
 def answers_figure(frequencies: pd.DataFrame, shown: int = 10) -> go.Figure:

@@ -5,14 +5,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.analysis.results.study_result import MEASURE_TITLES, Measure, Study
+from workbench.viz.figures.labels import readable
 from workbench.viz.figures.style import (
     add_estimates,
     add_marks,
+    finished,
     forest,
     literal,
-    panels,
     series_marker,
-    with_source,
+    set_off,
 )
 
 _IN_POINTS = "change in score (points), 95% interval"
@@ -21,7 +22,9 @@ _IN_POINTS = "change in score (points), 95% interval"
 def study_figure(study: Study) -> go.Figure:
     names = list(study.table["name"])
     title = "Score" + " (small marks: seeds)" * (len(study.runs) > len(names))
-    scores = forest(title, f"{study.setup['metric']}, 95% interval", names, zero_line=False)
+    scores = forest(
+        title, f"{readable(study.setup['metric'])}, 95% interval", names, zero_line=False
+    )
     swap = forest(MEASURE_TITLES["swap"], _IN_POINTS, names)
     shown: dict[Measure, tuple[str, float]] = {"score": ("as trained", 0.0)}
     if any(audit.setup["settings"]["text"] for audit in study.audits.values()):
@@ -29,9 +32,10 @@ def study_figure(study: Study) -> go.Figure:
     for series, (measure, (label, offset)) in enumerate(shown.items()):
         _add_measure(scores, study, measure, label, series, offset)
     _add_measure(swap, study, "swap", "", 0, 0.0)
-    height = max(260, 130 + 22 * len(shown) * len(names))
-    scores.update_xaxes(range=[-0.02, 1.02]).update_layout(height=height)
-    return with_source(panels([scores, swap], columns=2, spacing=0.22), study, kind="study")
+    # Each seed's mark stands under its interval, and both panels get the same lines.
+    height = max(180, 100 + 24 * len(shown) * len(names), scores.layout.height)
+    figures = [scores.update_xaxes(range=[-0.02, 1.02]), swap]
+    return finished([one.update_layout(height=height) for one in figures], study, kind="study")
 
 
 def _add_measure(
@@ -65,14 +69,13 @@ def study_scores_figure(table: pd.DataFrame, title: str) -> go.Figure:
     is_swap = title.startswith(MEASURE_TITLES["swap"])
     lines, labels = pd.factorize(table.iloc[:, 0])
     x_title = _IN_POINTS if is_swap else "score, 95% interval"
-    figure = forest(literal(title), x_title, labels, zero_line=is_swap)
-    estimates = (100 if is_swap else 1) * table[["mean", "low", "high"]]
     names = [] if table.columns[0] == "name" else list(table["name"].unique())
+    figure = forest(literal(title), x_title, labels, zero_line=is_swap, series=len(names))
+    estimates = (100 if is_swap else 1) * table[["mean", "low", "high"]]
     if not names:
         add_estimates(figure, estimates, "mean")
     for series, name in enumerate(names):
         chosen = (table["name"] == name).to_numpy()
-        places = lines[chosen] + 0.7 * ((series + 0.5) / len(names) - 0.5)
+        places = lines[chosen] + set_off(series, len(names))
         add_estimates(figure, estimates[chosen].set_axis(places), "mean", literal(name), series)
-    figure.update_layout(height=max(figure.layout.height, 130 + 16 * len(table)))
     return figure if is_swap else figure.update_xaxes(range=[-0.02, 1.02])

@@ -1,14 +1,15 @@
 """The look that all figures share, and the pieces that they are built from."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
+from probes.internal import fitted
+from probes.paired import mean_interval
 from workbench.store.manifest import plain
 from workbench.viz.export.rich_text import has_words
 
@@ -36,6 +37,8 @@ _AXIS = {
 _TEMPLATE = {
     "layout": {
         "colorway": PALETTE,
+        # Opaque, so that in a dark theme the figure reads as it will on paper.
+        "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "shapedefaults": {"line": {"width": 1}},
         "font": {"color": "#222222"},
@@ -50,6 +53,8 @@ _TEMPLATE = {
 _MODEBAR = {"remove": ["sendChartToCloud"]}
 # For whole pages, which also hold figures that users made.
 PAGE_CONFIG = {"displaylogo": False, "showSendToCloud": False}
+# One plot, or several that `finished` will stack.
+Panels = go.Figure | list[go.Figure]
 
 
 def literal(text: object, limit: int = 120) -> str:
@@ -69,12 +74,18 @@ def with_source(figure: go.Figure, result: object, /, **details: Any) -> go.Figu
     return figure.update_layout(modebar=_MODEBAR)
 
 
+def finished(drawn: Panels, result: object, /, **details: Any) -> go.Figure:
+    """What `plot()` returns: one figure that fits any window, with a note of what it shows."""
+    figures = drawn if isinstance(drawn, list) else [drawn]
+    return with_source(fitted(*figures), result, **details)
+
+
 def series_marker(series: int, size: float) -> dict[str, Any]:
     color, symbol = PALETTE[series % len(PALETTE)], SYMBOLS[series % len(SYMBOLS)]
     return {"color": color, "symbol": symbol, "size": size}
 
 
-def new_figure(title: str, x_title: str, y_title: str, *, height: int = 400) -> go.Figure:
+def new_figure(title: str, x_title: str, y_title: str, *, height: int = 360) -> go.Figure:
     return go.Figure(layout={"template": _TEMPLATE, "modebar": _MODEBAR}).update_layout(
         font_size=12,
         title={"text": title, "font_size": 14},
@@ -111,6 +122,16 @@ def error_bars(table: pd.DataFrame, column: str) -> dict[str, Any]:
     return {"array": high - value, "arrayminus": value - low, "thickness": 1.5, "width": 3}
 
 
+def means_by_condition(lines: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    """The columns mean, low and high of values that belong to these lines of a result's predictions."""
+    estimates = {
+        name: mean_interval(part, lines.loc[part.index, "group"])
+        for name, part in values.groupby(lines["condition"], sort=False)
+    }
+    rows = [(one.value, one.low, one.high) for one in estimates.values()]
+    return pd.DataFrame(rows, list(estimates), ["mean", "low", "high"])
+
+
 def add_line(figure: go.Figure, x: Any, y: Any, name: str, series: int, **style: Any) -> None:
     """A line with markers, in the colour, dash and symbol of its series."""
     line = {"color": PALETTE[series % len(PALETTE)], "dash": DASHES[series % len(DASHES)]}
@@ -132,6 +153,14 @@ def add_shares(figure: go.Figure, values: Any, edges: np.ndarray, color: str) ->
     return figure.add_bar(x=middles, y=shares, width=edges[1] - edges[0], marker=marker).data[-1]
 
 
+def add_band(figure: go.Figure, x: Any, low: Any, high: Any, color: str, group: str) -> None:
+    """An interval along x, for the line of that legend group which is added next."""
+    x, low, high = list(x), list(low), list(high)
+    fill = {"fill": "toself", "fillcolor": color, "opacity": 0.15}
+    unlisted = {"showlegend": False, "legendgroup": group, "hoverinfo": "skip"}
+    figure.add_scatter(x=x + x[::-1], y=high + low[::-1], mode="none", **fill, **unlisted)
+
+
 def banded_line(
     figure: go.Figure,
     table: pd.DataFrame,
@@ -142,18 +171,22 @@ def banded_line(
 ) -> None:
     """A column along another, with its interval as a band."""
     x, value, low, high = map(list, (table[along], *_estimates(table, column)))
-    fill = {"fill": "toself", "fillcolor": PALETTE[series % len(PALETTE)], "opacity": 0.15}
-    unlisted = {"showlegend": False, "legendgroup": name, "hoverinfo": "skip"}
-    figure.add_scatter(x=x + x[::-1], y=high + low[::-1], mode="none", **fill, **unlisted)
+    add_band(figure, x, low, high, PALETTE[series % len(PALETTE)], name)
     add_line(figure, x, value, name, series, legendgroup=name, marker=series_marker(series, 6))
 
 
 def forest(
-    title: str, x_title: str, labels: Iterable[object], *, zero_line: bool = True
+    title: str,
+    x_title: str,
+    labels: Iterable[object],
+    *,
+    zero_line: bool = True,
+    series: int = 1,
 ) -> go.Figure:
-    """An empty plot with a line per label, top down, for `add_estimates`."""
+    """An empty plot with a line per label, top down, and room for so many `series` on each line."""
     names = [literal(label, 60) for label in labels]
-    figure = new_figure(title, x_title, "", height=max(260, 130 + 26 * len(names)))
+    line_height = max(26, 8 + 11 * series)
+    figure = new_figure(title, x_title, "", height=max(180, 100 + line_height * len(names)))
     span = [len(names) - 0.5, -0.5]
     figure.update_yaxes(
         tickvals=list(range(len(names))), ticktext=names, range=span, ticks="", showgrid=True
@@ -161,47 +194,23 @@ def forest(
     return figure.add_trace(guide([0, 0], span)) if zero_line else figure
 
 
+def set_off(series: int, count: int) -> float:
+    """How far from their line the marks of one series stand, so that no interval hides another."""
+    return 0.75 * ((series + 0.5) / count - 0.5)
+
+
 def add_estimates(
-    figure: go.Figure, table: pd.DataFrame, column: str, name: str = "", series: int = 0
+    figure: go.Figure,
+    table: pd.DataFrame,
+    column: str,
+    name: str = "",
+    series: int = 0,
+    *,
+    offset: float = 0,
+    **marker: Any,
 ) -> None:
     """A column with its intervals, on the lines that the table's index names."""
     if len(table):
-        values, lines = list(table[column]), list(table.index)
-        marks = add_marks(figure, values, lines, name, **series_marker(series, 8))
+        values, lines = list(table[column]), list(table.index + offset)
+        marks = add_marks(figure, values, lines, name, **series_marker(series, 8) | marker)
         marks.update(error_x=error_bars(table, column), showlegend=bool(name))
-
-
-def panels(figures: Sequence[go.Figure], *, columns: int, spacing: float = 0.12) -> go.Figure:
-    """Several figures as one, each keeping its axes and its own legend."""
-    rows = -(-len(figures) // columns)
-    row_height = max(figure.layout.height for figure in figures)
-    whole = make_subplots(
-        rows,
-        columns,
-        figure=new_figure("", "", "", height=rows * (row_height + 40)),
-        subplot_titles=[figure.layout.title.text for figure in figures],
-        horizontal_spacing=spacing,
-        vertical_spacing=185 / (rows * (row_height + 40)),
-    )
-    whole.update_annotations(font_size=14, yshift=6)
-    plot_height = whole.layout.height - 160
-    for place, figure in enumerate(figures):
-        row, column = divmod(place, columns)
-        suffix = str(place + 1) if place else ""
-        for trace in figure.data:
-            whole.add_trace(trace, row + 1, column + 1)
-            whole.data[-1].legend = f"legend{suffix}"
-        x_axis = whole.layout[f"xaxis{suffix}"].update(figure.layout.xaxis)
-        y_axis = whole.layout[f"yaxis{suffix}"].update(figure.layout.yaxis)
-        if figure.layout.barmode:
-            whole.layout.barmode = figure.layout.barmode
-        if y_axis.scaleanchor:
-            y_axis.scaleanchor = f"x{suffix}"
-        x, anchor = sum(x_axis.domain) / 2, "center"
-        if columns == 2 and sum(trace.showlegend is not False for trace in figure.data) > 2:
-            # Long legends grow outwards, so that in a narrow window they do not run together.
-            x, anchor = (0.5 - spacing / 4, "left") if column else (0.48 - spacing / 4, "right")
-        y = y_axis.domain[0] - 66 / plot_height
-        legend = {"x": x, "y": y, "orientation": "h", "xanchor": anchor, "yanchor": "top"}
-        whole.update_layout({f"legend{suffix}": legend})
-    return whole.update_layout(margin_b=110)

@@ -4,6 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.viz.figures import style
+from workbench.viz.figures.labels import readable
 from workbench.viz.figures.style import guide, literal
 
 
@@ -11,12 +12,14 @@ def _by_layer(table: pd.DataFrame, series: str, column: str, *titles: str) -> go
     title, x_title, y_title = titles
     figure = style.layer_figure(literal(title), x_title, f"{y_title}, 95% interval", table["layer"])
     for number, (name, part) in enumerate(table.groupby(series, sort=False)):
-        style.banded_line(figure, part, column, literal(name).replace("_", " "), number)
+        label = literal(readable(str(name))).replace("_", " ")
+        style.banded_line(figure, part, column, label, number)
     return figure
 
 
 def probe_layers_figure(table: pd.DataFrame, title: str) -> go.Figure:
-    y_title, chance = f"held-out {table['metric'].iloc[0]}", table.groupby("layer")["chance"].max()
+    y_title = f"held-out {readable(table['metric'].iloc[0])}"
+    chance = table.groupby("layer")["chance"].max()
     figure = _by_layer(table, "position", "score", title, "after layer", y_title)
     return figure.add_trace(guide(chance.index, chance, "chance"))
 
@@ -61,13 +64,12 @@ def steering_figure(table: pd.DataFrame, title: str) -> go.Figure:
 
 def erasure_figure(table: pd.DataFrame, title: str) -> go.Figure:
     edited = table[table["condition"] != "real"].reset_index(drop=True)
-    figure = style.forest(
-        literal(title), _effect_title(table), edited["condition"].str.replace("_", " ")
-    )
+    labels = [readable(name, of="direction") for name in edited["condition"]]
+    figure = style.forest(literal(title), _effect_title(table), labels)
     style.add_estimates(figure, edited, "effect")
     return figure
 
 
 def _effect_title(table: pd.DataFrame) -> str:
     measure = table["measure"].iloc[0].split(" of ")[0]
-    return f"{'change in ' * (not measure.startswith('KL'))}{measure} (nats)"
+    return f"{'change in ' * (not measure.startswith('KL'))}{measure} (nats), 95% interval"
