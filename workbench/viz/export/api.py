@@ -12,6 +12,7 @@ from plotly.basedatatypes import BaseFigure
 from workbench.core.errors import WorkbenchError, WorkbenchWarning, check_choice, check_counts
 from workbench.core.files import PathLike
 from workbench.viz.export import provenance, sidecars, tables
+from workbench.viz.export.facets import standing_alone
 from workbench.viz.export.figure_data import any_figure_data, figure_data
 from workbench.viz.export.named_places import with_named_places
 from workbench.viz.export.page import drawn_page, page_bytes
@@ -77,7 +78,7 @@ def export(
     if suffix == ".html":
         content, data = to_webpage(figures, target.stem).encode(), _any_data(figures)
     else:
-        grid = _grid(figures)
+        grid = _grid(figures, columns)
         inches = inches or VENUES[venue].inches("column" if len(grid.panels) == 1 else "full")
         with drawn_page(grid, VENUES[venue], width=inches, height=height, columns=columns) as page:
             content, data = page_bytes(page, suffix[1:]), figure_data(grid)
@@ -103,7 +104,7 @@ def _redraws(figures: list[BaseFigure], name: str, entry: Json) -> bool:
         with (
             suppress(WorkbenchError),
             warnings.catch_warnings(action="ignore", category=WorkbenchWarning),
-            drawn_page(_grid(figures), venue, height=height, **size) as page,
+            drawn_page(_grid(figures, size["columns"]), venue, height=height, **size) as page,
         ):
             if provenance.sha256(page_bytes(page, kind)) == entry.get("sha256"):
                 return True
@@ -128,8 +129,12 @@ def _figure(result: Any) -> BaseFigure:
     return figure
 
 
-def _grid(figures: list[BaseFigure]) -> Grid:
-    return joined([read_grid(figure) for figure in figures])
+def _grid(figures: list[BaseFigure], columns: int | None = None) -> Grid:
+    """Facets keep their grid only where they fill the page and are not to be rearranged."""
+    grids = [read_grid(figure) for figure in figures]
+    if len(grids) == 1 and columns is None:
+        return grids[0]
+    return joined([standing_alone(grid) for grid in grids])
 
 
 def _any_data(figures: list[BaseFigure]) -> pd.DataFrame:

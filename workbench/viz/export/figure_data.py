@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.viz.export.facets import standing_alone
+from workbench.viz.export.matched_axes import position_letter
 from workbench.viz.export.panels import Grid, Panel, letters
 from workbench.viz.export.properties import (
     color_values,
@@ -21,12 +23,15 @@ from workbench.viz.export.supported import Json, is_list
 _COLUMNS = [
     *("panel", "title", "series", "mark"),
     *("x", "x_low", "x_high", "x_label", "y", "y_low", "y_high", "y_label"),
+    *("bin_start", "bin_end", "count", "whisker_low", "q1", "median", "q3", "whisker_high"),
+    *("notch_low", "notch_high", "mean"),
     *("value", "size", "text", "x_title", "y_title"),
 ]
 
 
 def figure_data(grid: Grid) -> pd.DataFrame:
-    """A row for each point, bar or cell. Columns that would be empty are left out."""
+    """A row for each point, bar, box or cell. Columns that would be empty are left out."""
+    grid = standing_alone(grid)
     parts = [
         part.assign(
             panel=letter,
@@ -46,7 +51,10 @@ def figure_data(grid: Grid) -> pd.DataFrame:
 def _panel_data(panel: Panel) -> Iterator[pd.DataFrame]:
     band = None
     for trace, following in zip(panel.traces, [*panel.traces[1:], None], strict=False):
-        if following and (found := _band_interval(trace, following)):
+        if trace["type"] == "box":
+            for table in _boxes(trace):
+                yield _named(table, panel).assign(series=plain_text(trace["name"]))
+        elif following and (found := _band_interval(trace, following)):
             band = found
         elif len(trace["x"]):
             table = _cells(trace, panel) if trace["type"] == "heatmap" else _points(trace, panel)
@@ -54,6 +62,7 @@ def _panel_data(panel: Panel) -> Iterator[pd.DataFrame]:
                 table["y_low"], table["y_high"] = band
             band = None
             mark = "guide" if trace.get("meta") == "guide" else trace["type"].removesuffix("gl")
+            mark = "histogram" if trace.get("is_histogram") else mark
             yield _named(table, panel).assign(series=plain_text(trace["name"]), mark=mark)
     for shape in panel.shapes:
         on_axis = [letter for letter in "xy" if shape[f"{letter}ref"] == "axis"]
@@ -70,11 +79,34 @@ def _points(trace: Json, panel: Panel) -> pd.DataFrame:
             columns[f"{letter}_low"], columns[f"{letter}_high"] = interval
     if (values := color_values(trace)) is not None:
         columns["value"] = for_each(values, count)
+    if "bins" in trace:
+        columns["bin_start"], columns["bin_end"] = trace["bins"]
     if is_list(sizes := get(trace, "marker.size")):
         columns["size"] = for_each(sizes, count)
     texts = for_each(trace.get("text", trace.get("hovertext")), count)
     columns["text"] = ["" if text is None else plain_text(text) for text in texts]
     return pd.DataFrame(columns)
+
+
+def _boxes(trace: Json) -> Iterator[pd.DataFrame]:
+    """The boxes, each at its median, and then the points that are drawn beside them."""
+    along = position_letter(trace)
+    across = "y" if along == "x" else "x"
+    boxes, points = [], []
+    for box in trace["boxes"]:
+        row = {along: box.place, across: box.median, "count": box.count}
+        row |= {"q1": box.q1, "median": box.median, "q3": box.q3}
+        row["whisker_low"], row["whisker_high"] = box.whiskers
+        if trace.get("notched"):
+            row["notch_low"], row["notch_high"] = box.notch
+        if trace.get("boxmean"):
+            row["mean"] = box.mean
+        boxes.append(row)
+        points += [{along: box.place, across: value} for value in box.points]
+    kind = "point" if trace.get("boxpoints") == "all" else "outlier"
+    for mark, rows in (("box", boxes), (kind, points)):
+        if rows:
+            yield pd.DataFrame(rows).assign(mark=mark)
 
 
 def _cells(trace: Json, panel: Panel) -> pd.DataFrame:

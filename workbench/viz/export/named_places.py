@@ -11,8 +11,9 @@ import plotly.graph_objects as go
 
 from workbench.core.errors import preview, warn
 from workbench.viz.export import supported
-from workbench.viz.export.properties import axis_key, get, traces_and_layout
-from workbench.viz.export.scales import category_name, is_number, read_scale
+from workbench.viz.export.matched_axes import matched_scales
+from workbench.viz.export.properties import axis_key, traces_and_layout
+from workbench.viz.export.scales import category_name, is_number
 from workbench.viz.export.supported import Json, UndrawableError, numbered
 
 
@@ -53,21 +54,8 @@ def _coordinates(layout: Json) -> Iterator[tuple[str, str, Any]]:
 
 def _categories(axis: str, traces: list[Json], layout: Json) -> dict[str, int]:
     """Empty unless it is a category axis. Axes that match each other share their categories."""
-
-    def leader(key: str) -> str:
-        matched = get(layout, f"{key}.matches")
-        return axis_key(matched) if matched else key
-
-    letter = axis[0]
-    columns = [
-        trace[letter]
-        for trace in traces
-        if letter in trace
-        and trace.get("visible", True) is True
-        and leader(axis_key(trace.get(f"{letter}axis", letter))) == leader(axis)
-    ]
     try:
-        return read_scale(axis, layout, columns).categories or {}
+        return matched_scales(axis, traces, layout)[axis].categories or {}
     except UndrawableError:
         # Dates or nested categories, which are left for Plotly to place.
         return {}

@@ -1,7 +1,7 @@
 """Split a figure into panels, each with one pair of axes, after checking that all of it can be drawn."""
 
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, pairwise
 from string import ascii_lowercase
 from typing import Any
 
@@ -9,9 +9,19 @@ import numpy as np
 from plotly.colors import qualitative
 
 from workbench.viz.export import supported
+from workbench.viz.export.binning import bin_histograms
+from workbench.viz.export.matched_axes import (
+    axis_values,
+    leader,
+    matched_scales,
+    position_letter,
+    trace_axis,
+)
 from workbench.viz.export.properties import axis_key, get, numbers, traces_and_layout
-from workbench.viz.export.scales import Scale, read_scale
+from workbench.viz.export.quartiles import read_boxes
+from workbench.viz.export.scales import Scale
 from workbench.viz.export.supported import Json, UndrawableError, check, numbered
+from workbench.viz.export.text_templates import filled_texts
 
 _DECORATIONS = {"bgcolor", "bordercolor", "textangle", "opacity"}
 
@@ -22,6 +32,8 @@ class Panel:
 
     A shape's or annotation's `xref` and `yref` become "axis" (data) or "domain" (shares of the panel).
     Each trace gains `default_color` and `in_legend`, which depend on the figure's other traces.
+    A histogram has become bars, and a box trace has gained its `boxes`. `keyed_names` are the series
+    that this panel's legend lists although their legend entry is another panel's.
     """
 
     references: tuple[str, str]
@@ -33,6 +45,7 @@ class Panel:
     title: Json = field(default_factory=dict)
     annotations: list[Json] = field(default_factory=list)
     shapes: list[Json] = field(default_factory=list)
+    keyed_names: set[str] = field(default_factory=set)
 
     def scale(self, letter: str) -> Scale:
         return self.x if letter == "x" else self.y
@@ -46,6 +59,19 @@ class Panel:
     def has_heatmap(self) -> bool:
         return any(trace["type"] == "heatmap" for trace in self.traces)
 
+    def offset_group(self, trace: Json) -> tuple[int, int] | None:
+        """Which of how many places side by side its `offsetgroup` gives a trace, in every facet."""
+        letter = position_letter(trace)
+        groups = dict.fromkeys(
+            other.get("offsetgroup")
+            for other in self.figure_traces
+            if (other["type"], position_letter(other)) == (trace["type"], letter)
+            and other.get("alignmentgroup") == trace.get("alignmentgroup")
+            and leader(trace_axis(other, letter), self.layout)
+            == leader(trace_axis(trace, letter), self.layout)
+        )
+        return (list(groups).index(trace["offsetgroup"]), len(groups)) if all(groups) else None
+
     def domain(self, letter: str) -> tuple[float, float]:
         start, end = self.scale(letter).axis.get("domain", (0, 1))
         return start, end
@@ -58,11 +84,15 @@ class Panel:
 
 @dataclass(frozen=True)
 class Grid:
-    """A figure's panels in reading order, and the title over them all."""
+    """A figure's panels in reading order, and the title over them all.
+
+    Facets are panels in a regular grid that have axes and one legend in common.
+    """
 
     panels: list[Panel]
     columns: int
     title: Json
+    is_faceted: bool = False
 
 
 def read_grid(figure: Any) -> Grid:
@@ -71,8 +101,14 @@ def read_grid(figure: Any) -> Grid:
     traces, layout = traces_and_layout(figure)
     shown = _shown_traces(traces, layout)
     _check_layout(layout)
-    pairs = dict.fromkeys(_references(trace) for trace in traces)
-    panels = [_panel(pair, shown, layout) for pair in pairs or [("x", "y")]]
+    pairs = list(dict.fromkeys(_references(trace) for trace in traces)) or [("x", "y")]
+    facets = _facet_pairs(pairs, shown, layout)
+    scales: dict[str, Scale] = {}
+    for key in (axis_key(reference) for pair in facets or pairs for reference in pair):
+        if key not in scales:
+            scales |= matched_scales(key, shown, layout)
+    _work_out_marks(shown, scales, layout)
+    panels = [_panel(pair, shown, scales, layout) for pair in facets or pairs]
     _check_apart(panels)
     panels.sort(key=lambda panel: (-round(panel.domain("y")[1], 3), panel.domain("x")[0]))
     for annotation in layout["annotations"]:
@@ -84,7 +120,42 @@ def read_grid(figure: Any) -> Grid:
     title = layout.get("title", {})
     if len(panels) == 1 and not panels[0].title:
         panels[0].title, title = title, {}
-    return Grid(panels, len({panel.domain("x")[0] for panel in panels}), title)
+    return Grid(panels, len({panel.domain("x")[0] for panel in panels}), title, bool(facets))
+
+
+def _facet_pairs(
+    used: list[tuple[str, str]], shown: list[Json], layout: Json
+) -> list[tuple[str, str]]:
+    """The axes of all facets, also of empty ones. There are none unless the panels are facets."""
+    is_matched = any(layout[key].get("matches") for key in numbered(layout, "[xy]axis"))
+    legends = {trace.get("legend", "legend") for trace in shown}
+    if not is_matched or len(used) < 2 or len(legends) > 1:
+        return []
+    anchored = [
+        (key.replace("axis", ""), layout[key]["anchor"])
+        for key in numbered(layout, "xaxis")
+        if layout[key].get("anchor", "free") != "free"
+    ]
+    pairs = list(dict.fromkeys(used + anchored))
+    for references in zip(*pairs, strict=True):
+        spans = {tuple(get(layout, f"{axis_key(name)}.domain", (0, 1))) for name in references}
+        if any(end > start + 1e-6 for (_, end), (start, _) in pairwise(sorted(spans))):
+            return []
+    return pairs
+
+
+def _work_out_marks(traces: list[Json], scales: dict[str, Scale], layout: Json) -> None:
+    """Compute what plotly.js computes in the browser: bins, quartiles and templated texts."""
+    bin_histograms(traces, scales, layout)
+    for trace in traces:
+        x, y = (scales[trace_axis(trace, letter)] for letter in "xy")
+        for letter in trace.get("numbered_axes", ""):
+            # There is no row 0.5 to put a tick at.
+            scales[trace_axis(trace, letter)].axis["counts_cells"] = True
+        if trace["type"] == "box":
+            trace["boxes"] = read_boxes(trace, x, y)
+        elif trace.get("texttemplate"):
+            trace["text"] = filled_texts(trace, x, y)
 
 
 def _references(trace: Json) -> tuple[str, str]:
@@ -99,6 +170,8 @@ def _shown_traces(traces: list[Json], layout: Json) -> list[Json]:
     shown = []
     for index, trace in enumerate(traces):
         if trace.get("visible", True) is not True:
+            if trace["type"] == "histogram":
+                raise UndrawableError(f"trace {index}, a hidden histogram that may set the bins")
             continue
         if trace["type"] not in supported.TRACES:
             raise UndrawableError(f"trace {index}, which is a {trace['type']}")
@@ -123,6 +196,15 @@ def _complete_coordinates(trace: Json, index: int) -> None:
             if len(trace.setdefault(letter, np.arange(count))) not in (count, count + 1):
                 raise UndrawableError(f"trace {index}, a heatmap whose {letter} does not fit its z")
         return
+    if trace["type"] == "histogram":
+        trace.setdefault(position_letter(trace), [])
+        return
+    if trace["type"] == "box":
+        along = position_letter(trace)
+        values = trace.setdefault("y" if along == "x" else "x", [])
+        trace["orientation"] = "v" if along == "x" else "h"
+        if along not in trace:
+            trace[along] = axis_values(trace, along) * len(values)
     if trace["type"] == "bar" and "y" not in trace:
         trace.setdefault("orientation", "h")
     count = len(trace["x"] if "x" in trace else trace.get("y", []))
@@ -146,22 +228,22 @@ def _check_layout(layout: Json) -> None:
     check(rest, supported.LAYOUT, "the layout")
 
 
-def _panel(references: tuple[str, str], shown: list[Json], layout: Json) -> Panel:
+def _panel(
+    references: tuple[str, str], shown: list[Json], scales: dict[str, Scale], layout: Json
+) -> Panel:
     traces = [trace for trace in shown if _references(trace) == references]
-    scales = []
     for reference, partner in (references, references[::-1]):
         key = axis_key(reference)
         axis = layout.get(key, {})
         for link in ("anchor", "scaleanchor"):
             if axis.get(link, partner) not in (partner, False):
                 raise UndrawableError(f"{link}={axis[link]!r} of layout.{key}")
-        columns = [trace[reference[0]] for trace in traces]
-        scales.append(read_scale(key, layout, columns))
         # Plotly lays such a heatmap over the partner traces' categories, and not beside them.
         unnamed = [trace for trace in traces if reference[0] in trace.get("numbered_axes", "")]
-        if scales[-1].categories and 0 < len(unnamed) < len(traces):
+        if scales[key].categories and 0 < len(unnamed) < len(traces):
             raise UndrawableError(f"a heatmap without {reference[0]} on the category axis {key}")
-    return Panel(references, scales[0], scales[1], traces, shown, layout)
+    x, y = (scales[axis_key(reference)] for reference in references)
+    return Panel(references, x, y, traces, shown, layout)
 
 
 def _check_apart(panels: list[Panel]) -> None:

@@ -15,10 +15,14 @@ from workbench.viz.export.supported import Json, UndrawableError
 
 @dataclass(frozen=True)
 class Scale:
-    """`axis` has the axis's properties. `categories` is None on a numeric axis."""
+    """`axis` has the axis's properties. `categories` is None on a numeric axis.
+
+    Axes that match each other have the same `group`. That of any other axis is None.
+    """
 
     axis: Json
     categories: dict[str, int] | None
+    group: str | None = None
 
     @property
     def is_log(self) -> bool:
@@ -65,8 +69,21 @@ class Scale:
 
     def labels(self) -> dict[float, str]:
         """The names that stand in for numbers, by place, in Plotly's markup."""
-        names: dict[float, str] = {place: name for name, place in (self.categories or {}).items()}
+        names: dict[float, str] = {
+            place: self.alias(name, name) for name, place in (self.categories or {}).items()
+        }
         return names | self.tick_texts()
+
+    def _affixed(self, text: str) -> str:
+        return f"{self.axis.get('tickprefix', '')}{text}{self.axis.get('ticksuffix', '')}"
+
+    def alias(self, text: str, default: str) -> str:
+        """What `labelalias` puts in the place of this tick's whole label."""
+        return str(self.axis.get("labelalias", {}).get(self._affixed(text), default))
+
+    def worded(self, text: str) -> str:
+        """A number or a category as its tick shows it."""
+        return self.alias(text, self._affixed(text))
 
 
 def category_name(value: Any) -> str:

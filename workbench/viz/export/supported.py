@@ -111,7 +111,17 @@ _POINTS: Rules = {
     **_under("error_y", _ERRORS),
     **_under("textfont", _FONT),
     "text": MANY,
+    "texttemplate": ONE,
 }
+_BAR_LOOK: Rules = {
+    **_all(ONE, "orientation offsetgroup alignmentgroup texttemplate"),
+    **_all(ONE, "marker.pattern.fgcolor marker.pattern.size marker.pattern.solidity"),
+    "marker.pattern.shape": ("", "/", "\\", "x", "-", "|", "+", "."),
+    "marker.pattern.fillmode": ("overlay", "replace"),
+    "textposition": ("auto", "inside", "outside", "none"),
+}
+_ONE_MARKER: Rules = _under("marker", _all(ONE, "color opacity line.color line.width"))
+_BINS: Rules = _all(ONE, "start end size")
 _SCATTER: Rules = {
     **_POINTS,
     **_under("line", {**_LINE, "shape": STEPS}),
@@ -125,13 +135,29 @@ _SCATTER: Rules = {
 TRACES: dict[str, Rules] = {
     "scatter": _SCATTER,
     "scattergl": _SCATTER,
-    "bar": {
-        **_POINTS,
-        **_all(ONE, "orientation width offsetgroup alignmentgroup"),
-        **_all(ONE, "marker.pattern.fgcolor marker.pattern.size marker.pattern.solidity"),
-        "marker.pattern.shape": ("", "/", "\\", "x", "-", "|", "+", "."),
-        "marker.pattern.fillmode": ("overlay", "replace"),
-        "textposition": ("auto", "inside", "outside", "none"),
+    "bar": {**_POINTS, **_BAR_LOOK, "width": ONE},
+    "histogram": {
+        **_TRACE,
+        **_BAR_LOOK,
+        **_ONE_MARKER,
+        **_under("textfont", _FONT),
+        **_under("xbins", _BINS),
+        **_under("ybins", _BINS),
+        **_all(ONE, "nbinsx nbinsy bingroup histfunc histnorm"),
+        **_all(ONE, "cumulative.enabled cumulative.direction"),
+        "cumulative.currentbin": ("include",),
+        # Templates style a colour bar, which one colour never has.
+        "marker.colorbar": IDLE,
+    },
+    "box": {
+        **_TRACE,
+        **_ONE_MARKER,
+        **_all(ONE, "x0 y0 orientation offsetgroup alignmentgroup width whiskerwidth"),
+        **_all(ONE, "quartilemethod notched jitter pointpos"),
+        **_all(ONE, "line.color line.width fillcolor marker.size marker.symbol"),
+        "boxpoints": ("outliers", "all", False),
+        "boxmean": (True, False),
+        "text": IDLE,
     },
     "heatmap": {
         **_TRACE,
@@ -140,18 +166,20 @@ TRACES: dict[str, Rules] = {
         "z": MANY,
         "showlegend": (False,),
         "zsmooth": (False,),
-        "text": IDLE,
+        **_under("textfont", _FONT),
+        "text": MANY,
+        "texttemplate": ONE,
     },
 }
 AXIS: Rules = {
     **_TICKS,
-    **_all(MANY, "range domain categoryarray"),
-    **_all(ONE, "visible anchor tickangle color scaleanchor scaleratio"),
+    **_all(MANY, "range domain categoryarray labelalias"),
+    **_all(ONE, "visible anchor matches tickangle color scaleanchor scaleratio"),
     **_all(ONE, "showline linecolor linewidth showgrid gridcolor gridwidth"),
     **_all(ONE, "zeroline zerolinecolor zerolinewidth"),
     "griddash": DASHES,
     "mirror": (True, False),
-    "side": ("bottom", "left"),
+    "side": ("bottom", "left", "top"),
     "type": ("-", "linear", "log", "category"),
     "autorange": (True, False, "reversed"),
     "rangemode": ("normal", "tozero"),
@@ -188,6 +216,7 @@ LAYOUT: Rules = {
     **_under("font", _FONT),
     **_all(MANY, "colorway colorscale.sequential colorscale.sequentialminus colorscale.diverging"),
     **_all(ONE, "showlegend paper_bgcolor plot_bgcolor bargap bargroupgap autotypenumbers"),
+    **_all(ONE, "boxmode boxgap boxgroupgap"),
     "barmode": ("group", "stack", "relative", "overlay"),
     **_all(IDLE, "width height autosize margin meta modebar transition newshape newselection"),
     **_all(IDLE, "hovermode hoverlabel hoverdistance spikedistance clickmode dragmode"),

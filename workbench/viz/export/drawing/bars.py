@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.patches import Patch
 from plotly.offline import get_plotlyjs_version
 
-from workbench.viz.export.drawing.colors import INK, rgba
+from workbench.viz.export.drawing.colors import INK, contrasting, rgba
 from workbench.viz.export.drawing.placed_trace import PlacedTrace
 from workbench.viz.export.panels import Panel
 from workbench.viz.export.properties import get
@@ -65,7 +65,7 @@ def draw_bars(placed: PlacedTrace, stacks: Stacks) -> tuple[Artist, ...]:
     paint: dict[str, Any] = style | {"facecolor": colors[drawn], "zorder": placed.layer}
     draw(centres[drawn], lengths[drawn], width, bases[drawn], **paint)
 
-    def along_bars(share: float) -> PlacedTrace:
+    def along_bars(share: float | np.ndarray) -> PlacedTrace:
         """The trace with its points moved that far from each bar's base to its tip."""
         reached = bases + share * lengths
         x, y = (reached, centres) if lying else (centres, reached)
@@ -76,8 +76,11 @@ def draw_bars(placed: PlacedTrace, stacks: Stacks) -> tuple[Artist, ...]:
         raise UndrawableError(f"error bars in percent on the stacked {trace['name']!r}")
     along_bars(1).draw_error_bars(INK)
     position, gaps = trace.get("textposition", "auto"), np.full(len(places), 1.5)
-    if position == "inside" or (stacks.is_stacked and position == "auto"):
-        along_bars(0.5).draw_texts(["center"] * len(places), gaps)
+    is_alone = sum(other["type"] == "bar" for other in placed.panel.traces) == 1 and not bases.any()
+    if position == "inside" or (stacks.is_stacked and not is_alone and position == "auto"):
+        # A bar of no length has no inside: its text would lie on the edge between two others.
+        middles = along_bars(np.where(lengths == 0, np.nan, 0.5))
+        middles.draw_texts(["center"] * len(places), gaps, [contrasting(fill) for fill in colors])
     elif position != "none":
         sides = ("left", "right") if lying else ("bottom", "top")
         along_bars(1).draw_texts([sides[int(length >= 0)] for length in lengths], gaps)
@@ -104,9 +107,13 @@ def _bar_slot(panel: Panel, trace: Json, letter: str) -> tuple[float, float]:
     places = np.concatenate([panel.places(bar, letter) for bar in members])
     distinct = np.unique(places[np.isfinite(places)])
     step = np.diff(distinct).min() if len(distinct) > 1 and not scale.categories else 1
+    if "bins" in trace and len(trace[letter]):
+        step = np.ptp(trace["bins"][:, 0])
     room, offset = step * (1 - layout.get("bargap", 0.2)), 0.0
-    if mode == "group" and len(distinct) < np.isfinite(places).sum():
-        room /= len(groups)
-        offset = room * (groups.index(trace.get("offsetgroup") or id(trace)) + 0.5)
-        offset -= room * len(groups) / 2
+    slot = panel.offset_group(trace)
+    if slot is None and len(distinct) < np.isfinite(places).sum():
+        slot = groups.index(trace.get("offsetgroup") or id(trace)), len(groups)
+    if mode == "group" and slot:
+        turn, count = slot
+        offset, room = room * ((turn + 0.5) / count - 0.5), room / count
     return offset, trace.get("width", room * (1 - layout.get("bargroupgap", 0)))

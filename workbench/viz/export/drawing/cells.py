@@ -4,25 +4,22 @@ from dataclasses import dataclass, replace
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from workbench.viz.export.drawing import frame
 from workbench.viz.export.drawing.legends import PanelLegend
-from workbench.viz.export.drawing.marks import draw_traces
-from workbench.viz.export.drawing.notes import draw_annotation, draw_shape
-from workbench.viz.export.drawing.ticks import set_ticks
-from workbench.viz.export.drawing.typesetting import Label, Typesetter
+from workbench.viz.export.drawing.marks import draw_panel, style_color_bar
+from workbench.viz.export.drawing.ticks import label_axis
+from workbench.viz.export.drawing.typesetting import Typesetter
 from workbench.viz.export.panels import Panel
-from workbench.viz.export.properties import get
 from workbench.viz.export.scales import Scale
 from workbench.viz.export.supported import Json
 
 # All lengths are in points.
 _WIDEST_NAME = 100
-_BAR_WIDTH, _BAR_GAP, _GAP = 5, 5, 3
+_BAR_WIDTH, _BAR_GAP, _GAP, _WORDED_CELL = 5, 5, 3, 24
 _LOWEST_AXES, _HIGHEST_AXES, _LARGEST_SQUARE, _LARGEST_DRAWING = 85, 120, 118, 230
 
 
@@ -42,19 +39,14 @@ class Cell:
     def __init__(self, page: Figure, panel: Panel, setter: Typesetter, letter: str) -> None:
         self.panel, self._page, self._setter = panel, page, setter
         self.axes = axes = page.add_axes((0, 0, 1, 1))
-        frame.set_scales(axes, panel)
-        keys, color_scales = draw_traces(axes, panel, setter)
-        for shape in panel.shapes:
-            key = draw_shape(axes, panel, shape)
-            if shape.get("showlegend") and panel.layout.get("showlegend", True):
-                legend = keys[0][0].get("legend", "legend") if keys else "legend"
-                keys.append(({**shape, "legend": legend}, key))
-        for annotation in panel.annotations:
-            draw_annotation(axes, panel, annotation, setter)
-        frame.set_ranges(axes, panel)
-        frame.draw_lines(axes, panel)
+        keys, color_scales = draw_panel(axes, panel, setter)
         # A matrix needs more room than a map of points, and so does a panel that stands alone.
         self._largest_square = _LARGEST_SQUARE * (1.2 if panel.has_heatmap() or not letter else 1)
+        for trace in panel.traces:
+            if trace["type"] == "heatmap" and trace.get("texttemplate"):
+                self._largest_square = max(
+                    self._largest_square, _WORDED_CELL * max(trace["z"].shape)
+                )
         self._widest_name = _WIDEST_NAME * min(page.get_figwidth() / 3, 1.4)
         self._y = panel.y
         self.shape = frame.fixed_shape(axes, panel)
@@ -68,10 +60,7 @@ class Cell:
         axes = self._page.add_axes((0, 0, 1, 1))
         bar = self._page.colorbar(colors, cax=axes)
         axes.set_axes_locator(None)  # type: ignore[arg-type]
-        if bar.solids is not None:
-            bar.solids.set(rasterized=False, edgecolor="face", linewidth=0.4)
-        axes.spines["outline"].set_linewidth(0.4 * properties.get("outlinewidth", 1))
-        return axes, Scale({"ticks": "outside"} | properties, None)
+        return style_color_bar(bar, properties)
 
     def set_leftmost(self, is_leftmost: bool) -> None:
         """A panel that reads its y labels off its neighbour gets its own if it starts a row."""
@@ -108,22 +97,17 @@ class Cell:
     def _move(self, axes: Axes, box: Bbox) -> None:
         axes.set_position(Bbox(box.get_points() / (72 * self._page.get_size_inches())))
 
-    def _label_axis(self, axis: Axis, scale: Scale, length: float, room: float) -> Label:
-        set_ticks(axis, scale, self._setter, length=length, widest=self._widest_name)
-        title = self._setter.axis_title(get(scale.axis, "title.text", ""), scale.font("title.font"))
-        label = self._setter.wrapped(title, room)
-        axis.set_label_text(label.text, **label.style)
-        axis.labelpad = 2.5
-        return label
-
     def place(self, box: Bbox, span: tuple[float, float]) -> Margins:
         """Put the axes at `box`, in a cell that reaches across `span`, and label them."""
         axes, panel, room = self.axes, self.panel, span[1] - span[0]
         self._move(axes, box)
         if legend := axes.get_legend():
             legend.remove()
-        label = self._label_axis(axes.xaxis, panel.x, box.width, room)
-        self._label_axis(axes.yaxis, self._y, box.height, box.height + 14)
+        widest = self._widest_name
+        label = label_axis(
+            axes.xaxis, panel.x, self._setter, length=box.width, widest=widest, room=room
+        )
+        label_axis(axes.yaxis, self._y, self._setter, length=box.height, widest=widest)
         # A title that is wider than its axes may use the room under the y labels.
         middle = _centred(box, self._setter.width(label), span)
         axes.xaxis.label.set_x((middle - box.x0) / box.width)
@@ -132,7 +116,7 @@ class Cell:
         for bar, scale in self._bars:
             start = max(reach.x1, box.x1) + _BAR_GAP
             self._move(bar, Bbox.from_bounds(start, box.y0, _BAR_WIDTH, box.height))
-            self._label_axis(bar.yaxis, scale, box.height, box.height + 14)
+            label_axis(bar.yaxis, scale, self._setter, length=box.height, widest=widest)
             reach = Bbox.union([reach, self._reach(bar)])
         return Margins(box.x0 - reach.x0, reach.x1 - box.x1, box.y0 - reach.y0, reach.y1 - box.y1)
 

@@ -28,6 +28,12 @@ def rgba(color: Any, opacity: float = 1) -> Rgba:
     return red, green, blue, alpha * opacity
 
 
+def contrasting(fill: Any) -> str:
+    """Black or white, whichever reads better on this RGBA colour over white paper."""
+    shown = 1 - fill[3] * (1 - np.array(fill[:3]))
+    return "white" if shown @ [0.299, 0.587, 0.114] < 0.5 else "black"
+
+
 @dataclass(frozen=True)
 class ColorScale:
     """`bar` has the colour bar's properties, if one is shown. Traces with one `key` share it."""

@@ -1,5 +1,7 @@
 """A panel's axes: their scales, ranges, lines and grids."""
 
+from collections.abc import Mapping
+
 from matplotlib.axes import Axes
 
 from workbench.core.errors import warn
@@ -24,7 +26,9 @@ def set_scales(axes: Axes, panel: Panel) -> None:
 
 def _warn_of_lost_points(panel: Panel, letter: str) -> None:
     for trace in panel.traces:
-        lost = (panel.places(trace, letter) <= 0).sum()
+        places = panel.places(trace, letter)
+        # An empty bin has no bar on any axis.
+        lost = (places < 0 if trace.get("is_histogram") else places <= 0).sum()
         if lost and trace.get("meta") != "guide":
             warn(
                 f"{lost} points of {plain_text(trace['name'])!r} are not above zero, so the log "
@@ -60,6 +64,20 @@ def set_ranges(axes: Axes, panel: Panel) -> None:
         axes.set(**{f"{letter}lim": ends})
 
 
+def match_ranges(drawn: Mapping[Panel, Axes]) -> None:
+    """Give the axes that match each other one range, which takes in the contents of all."""
+    groups: dict[tuple[int, str], list[tuple[Panel, Axes]]] = {}
+    for panel, axes in drawn.items():
+        for group in filter(None, (panel.x.group, panel.y.group)):
+            groups.setdefault((id(panel.layout), group), []).append((panel, axes))
+    for (_, group), members in groups.items():
+        filled = [axes for panel, axes in members if panel.traces] or [members[0][1]]
+        spans = [axes.get_xlim() if group[0] == "x" else axes.get_ylim() for axes in filled]
+        ends = [min(map(min, spans)), max(map(max, spans))]
+        for _, axes in members:
+            axes.set(**{f"{group[0]}lim": ends if spans[0][0] < spans[0][1] else ends[::-1]})
+
+
 def draw_lines(axes: Axes, panel: Panel) -> None:
     for letter, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         scale = panel.scale(letter)
@@ -68,6 +86,10 @@ def draw_lines(axes: Axes, panel: Panel) -> None:
         is_styled = "linecolor" in properties or "linewidth" in properties
         has_line = visible and properties.get("showline", is_styled)
         near, far = _SIDES[letter]
+        if properties.get("side") == far == "top":
+            near, far = far, near
+            axes.xaxis.tick_top()
+            axes.xaxis.set_label_position("top")
         for side, shown in ((near, True), (far, properties.get("mirror", False))):
             axes.spines[side].set(
                 visible=has_line and shown,

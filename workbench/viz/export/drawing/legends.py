@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
@@ -49,8 +50,11 @@ class PanelLegend:
         else:
             self.side = "inside" if 0 <= x <= 1 and y >= 0 else "below"
 
-    def draw(self, axes: Axes, room: float) -> Legend | None:
-        """Draw the legend, at most `room` wide. Unless it is inside the axes, the cell then moves it."""
+    def draw(self, host: Axes | Figure, room: float) -> Legend | None:
+        """Draw the legend, at most `room` wide. That of a whole page goes below its facets.
+
+        That of a panel is then moved by its cell, unless it is inside the axes.
+        """
         if not self._keys:
             return None
         properties, setter = self._properties, self._setter
@@ -66,14 +70,16 @@ class PanelLegend:
         room -= 2 * _BORDER * size
         labels = [setter.wrapped(label, room - (_HANDLE + _HANDLE_GAP) * size) for label in labels]
         widths = [setter.width(label) + (_HANDLE + _HANDLE_GAP) * size for label in labels]
-        upright = self.side == "inside" and properties.get("orientation") != "h"
-        corner: Any = self._corner if self.side == "inside" else "upper left"
-        legend = axes.legend(
+        is_inside = self.side == "inside" and isinstance(host, Axes)
+        upright = is_inside and properties.get("orientation") != "h"
+        corner = self._corner if is_inside else "upper left"
+        where: dict[str, Any] = {"loc": corner, "bbox_to_anchor": self._point}
+        if isinstance(host, Figure):
+            where = {"loc": "outside lower center"}
+        legend = host.legend(
             [handle or Line2D([], [], linestyle="none") for handle in handles],
             ["key"] * len(labels),
             ncols=1 if upright else _columns(widths, room, _COLUMN_GAP * size),
-            loc=corner,
-            bbox_to_anchor=self._point,
             fontsize=size,
             handlelength=_HANDLE,
             handletextpad=_HANDLE_GAP,
@@ -85,6 +91,7 @@ class PanelLegend:
             labelspacing=0.1,
             fancybox=False,
             framealpha=None,
+            **where,
         )
         legend.get_frame().set(
             alpha=None,

@@ -80,15 +80,19 @@ class PlacedTrace:
                 zorder=self.layer,
             )
 
-    def draw_texts(self, sides: list[str], gaps: np.ndarray) -> None:
-        """Each point's text goes on a side of it, such as "top left", at a gap in points."""
-        texts = self.each("text")
-        for text, x, y, side, gap in zip(texts, self.x, self.y, sides, gaps, strict=True):
+    def draw_texts(self, sides: list[str], gaps: np.ndarray, inks: list[str] | None = None) -> None:
+        """Each point's text goes on a side of it, such as "top left", at a gap in points.
+
+        `inks` has a colour for each text, for a trace that does not choose one.
+        """
+        points = zip(self.each("text"), self.x, self.y, sides, gaps, strict=True)
+        for index, (text, x, y, side, gap) in enumerate(points):
             if text is None or text == "" or not np.isfinite([x, y]).all():
                 continue
             if isinstance(text, float) and text.is_integer():
                 text = int(text)
-            label = self.setter.small(text, self.trace.get("textfont"))
+            font = {"color": inks[index]} if inks else {}
+            label = self.setter.small(text, font | self.trace.get("textfont", {}))
             right = ("right" in side) - ("left" in side)
             up = ("top" in side) - ("bottom" in side)
             self.axes.annotate(

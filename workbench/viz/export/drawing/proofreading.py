@@ -1,7 +1,6 @@
 """Look over a finished page for what a reader would object to."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +18,10 @@ _TALLEST = 9
 
 def _shown_texts(page: Figure, renderer: RendererAgg) -> Iterator[Text]:
     yield from page.texts
+    for page_legend in page.legends:
+        yield from page_legend.get_texts()
     for axes in page.axes:
+        yield axes.title
         for text in axes.texts:
             # An annotation whose point is out of range is not drawn, and has no extent.
             if (text.get_tightbbox(renderer) or Bbox.null()).width > 0:
@@ -43,9 +45,10 @@ def _text_faults(page: Figure, renderer: RendererAgg) -> Iterator[str]:
             yield f"{text.get_text()!r} is cut off"
     # The boxes of slanted texts overlap when the texts do not.
     upright = [(text, box) for text, box in boxes if text.get_rotation() % 90 == 0]
-    for (first, first_box), (second, second_box) in combinations(upright, 2):
-        if first_box.overlaps(second_box):
-            yield f"{first.get_text()!r} overlaps {second.get_text()!r}"
+    corners = np.array([np.sort(box.get_points(), axis=0) for _, box in upright]).reshape(-1, 2, 2)
+    starts_before_end = (corners[:, None, 0] <= corners[None, :, 1]).all(axis=2)
+    for first, second in np.argwhere(np.triu(starts_before_end & starts_before_end.T, 1)):
+        yield f"{upright[first][0].get_text()!r} overlaps {upright[second][0].get_text()!r}"
 
 
 def _legend_covers_data(axes: Axes, renderer: RendererAgg) -> bool:

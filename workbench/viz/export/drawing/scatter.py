@@ -43,7 +43,7 @@ def draw_scatter(placed: PlacedTrace, previous: PlacedTrace | None) -> tuple[Art
             key.append(Line2D([], [], **style))
     placed.draw_error_bars(color)
     if "markers" in modes:
-        key.append(_draw_markers(placed, color))
+        key.append(draw_markers(placed, color))
     if "text" in modes:
         gaps = 0.65 * _marker_sizes(placed) + 1 if "markers" in modes else np.zeros(len(x))
         placed.draw_texts([side or "middle center" for side in placed.each("textposition")], gaps)
@@ -85,7 +85,7 @@ def _marker_sizes(placed: PlacedTrace) -> np.ndarray:
     return PIXEL * np.nan_to_num(numbers(placed.each("marker.size", 6)))
 
 
-def _draw_markers(placed: PlacedTrace, color: str) -> Line2D:
+def draw_markers(placed: PlacedTrace, color: str) -> Line2D:
     """Returns their key for a legend."""
     trace, layer = placed.trace, placed.layer + _STEP
     colors, sizes = placed.colors(color), _marker_sizes(placed)

@@ -1,7 +1,6 @@
 """Choose an axis's ticks for its printed length, and word them."""
 
 import math
-import re
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +9,8 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
 
 from workbench.viz.export.drawing.colors import INK, rgba
 from workbench.viz.export.drawing.typesetting import Label, Typesetter
+from workbench.viz.export.number_formats import formatted
+from workbench.viz.export.properties import get
 from workbench.viz.export.scales import Scale
 from workbench.viz.export.supported import UndrawableError
 
@@ -35,7 +36,8 @@ def _automatic(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
     if scale.is_log and high / low >= 10:
         steps = (1, 2, 5) if 3 * math.log10(high / low) <= max(count, 6) else (1,)
         return np.asarray(LogLocator(subs=steps, numticks=count + 2).tick_values(low, high))
-    return np.asarray(MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(low, high))
+    locator = MaxNLocator(count, steps=[1, 2, 5, 10], integer=scale.axis.get("counts_cells", False))
+    return np.asarray(locator.tick_values(low, high))
 
 
 def _places(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
@@ -59,7 +61,7 @@ def _places(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
 def _unrounded(places: np.ndarray, scale: Scale) -> np.ndarray:
     """Drop the ticks that the format would misname ("d" writes 1.5 as 2), if two or more are left."""
     values = _denoised(places, scale)
-    texts = [_formatted(value, scale.axis["tickformat"]) for value in values]
+    texts = [_tick_text(value, scale.axis["tickformat"]) for value in values]
     read = [float(text.replace(",", "").replace("%", "e-2")) for text in texts]
     exact = np.equal(read, values)
     return places[exact] if exact.sum() >= 2 else places
@@ -73,17 +75,9 @@ def _denoised(places: np.ndarray, scale: Scale) -> list[float]:
     return [0.0 if abs(place) <= tiny else float(f"{place:.{digits}g}") for place in places]
 
 
-def _formatted(value: float, pattern: str) -> str:
-    """The part of d3's number formats that Python shares."""
-    match = re.fullmatch(r"(\+?)(,?)(?:(\.\d+)(~?)([fe%])|(d?))", pattern)
-    if not match:
-        raise UndrawableError(f"tickformat={pattern!r}")
-    sign, comma, digits, trim, kind, whole = match.groups()
-    precision = digits + kind if kind else ".0f" if whole else ".12g"
-    # d3 rounds a half away from zero, and Python to the even neighbour.
-    text = format(value * (1 + 1e-15), f"{sign}z{comma}{precision}")
-    text = re.sub(r"\.?0*(?=$|[e%])", "", text, count=1) if trim and "." in text else text
-    return re.sub(r"e([+-])0", r"e\1", text)
+def _tick_text(value: float, pattern: str) -> str:
+    """A tick at 0.15 is meant as a half, although the nearest float lies just below."""
+    return formatted(value * (1 + 1e-15), pattern)
 
 
 def _numbers(places: np.ndarray, scale: Scale) -> list[str]:
@@ -92,7 +86,7 @@ def _numbers(places: np.ndarray, scale: Scale) -> list[str]:
     sizes = [abs(value) for value in values if value] or [1]
     style = scale.axis.get("exponentformat", "power")
     if pattern := scale.axis.get("tickformat"):
-        texts = [_formatted(value, pattern) for value in values]
+        texts = [_tick_text(value, pattern) for value in values]
     elif style != "none" and (max(sizes) >= 1e5 or (min if scale.is_log else max)(sizes) < 1e-3):
         texts = [_with_exponent(value, style) for value in values]
     else:
@@ -119,15 +113,32 @@ def _labels(places: np.ndarray, scale: Scale, setter: Typesetter) -> list[Label]
     else:
         names = dict(enumerate(scale.categories))
         plain = [names.get(math.floor(place + 0.5), "") for place in places]
-    prefix, suffix = scale.axis.get("tickprefix", ""), scale.axis.get("ticksuffix", "")
     given = scale.tick_texts()
     return [
-        setter.small(given.get(place, text and prefix + text + suffix), scale.font("tickfont"))
+        setter.small(given.get(place, text and scale.worded(text)), scale.font("tickfont"))
         for place, text in zip(places, plain, strict=True)
     ]
 
 
-def set_ticks(
+def label_axis(
+    axis: Axis,
+    scale: Scale,
+    setter: Typesetter,
+    *,
+    length: float,
+    widest: float,
+    room: float | None = None,
+) -> Label:
+    """Set the ticks, and the title in lines of at most `room`, or a little over the axis's length."""
+    _set_ticks(axis, scale, setter, length=length, widest=widest)
+    title = setter.axis_title(get(scale.axis, "title.text", ""), scale.font("title.font"))
+    label = setter.wrapped(title, room or length + 14)
+    axis.set_label_text(label.text, **label.style)
+    axis.labelpad = 2.5
+    return label
+
+
+def _set_ticks(
     axis: Axis, scale: Scale, setter: Typesetter, *, length: float, widest: float
 ) -> None:
     """Numbers that would collide are thinned out. Names are all kept.
@@ -188,5 +199,7 @@ def set_ticks(
     for text, label in zip(texts, labels, strict=True):
         text.set(rotation=angle or 0, **label.style)
         if letter == "x" and angle:
-            side = "right" if angle > 0 else "left"
-            text.set(ha=side, va="center" if abs(angle) > 60 else "top", rotation_mode="anchor")
+            is_on_top = properties.get("side") == "top"
+            side = "right" if (angle > 0) != is_on_top else "left"
+            edge = "center" if abs(angle) > 60 else "bottom" if is_on_top else "top"
+            text.set(ha=side, va=edge, rotation_mode="anchor")
