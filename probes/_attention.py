@@ -16,20 +16,23 @@ from probes._tensors import without_tensors
 
 
 class AttentionProbe(Classifier, Probe):
-    """Logistic regression on a weighted mean of an example's tokens.
+    """A classifier for sequences of tokens, which learns which of an example's tokens to read.
 
-    The weights are a softmax over each token's product with one learned query. Training starts
-    from the plain mean, and uses no random numbers.
+    It is logistic regression on a weighted mean of the tokens. The weights are a softmax over each
+    token's product with one learned query. Training starts from the plain mean, and uses no random
+    numbers.
 
     Args:
-        alpha: the L2 penalty on the query and the weights, with standardised tokens.
-        max_iter: the most steps of L-BFGS.
+        alpha: The L2 penalty on the query and the weights, with standardised tokens.
+        max_iter: The most steps of the optimiser, L-BFGS.
 
     Example:
+        Here only the third token tells the classes apart, and the probe finds it:
+
         >>> tokens = np.random.default_rng(0).normal(size=(200, 6, 4))
         >>> labels = np.arange(200) % 2
         >>> tokens[:, 2, :2] += np.c_[np.full(200, 6), 6 * labels - 3]
-        >>> probe = AttentionProbe().fit(tokens, labels)
+        >>> probe = probes.AttentionProbe().fit(tokens, labels)
         >>> int(probe.attention(tokens)[0].argmax())
         2
     """
@@ -39,7 +42,16 @@ class AttentionProbe(Classifier, Probe):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        """`X` is a list of [tokens, d], or [n, tokens, d] in which all-zero tokens are padding."""
+        """Learn the query and the classifier.
+
+        Args:
+            X: A list with a [token, width] array for each example. Or one [example, token, width]
+                array, in which tokens that are all zero are padding.
+            y: Each example's class.
+
+        Returns:
+            This probe, fitted.
+        """
         sequences, labels = Sequences.of(X), np.asarray(without_tensors(y))
         if not self.alpha > 0:
             raise ValueError(f"alpha must be a positive number, not {self.alpha!r}.")
@@ -60,17 +72,41 @@ class AttentionProbe(Classifier, Probe):
         return self
 
     def attention(self, X: Any) -> list[np.ndarray]:
-        """For each example, the weight of each of its tokens. They add up to 1."""
+        """Show which tokens the probe reads.
+
+        Args:
+            X: The examples' tokens, as for `fit`.
+
+        Returns:
+            A list with an array for each example, which has the weight of each of its tokens,
+            without the padding. An example's weights add up to 1.
+        """
         sequences = self._scaled(Sequences.of(X))
         return np.split(_weights(sequences, sequences.tokens @ self.query_), sequences.starts[1:])
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Estimate the probability of each class.
+
+        Args:
+            X: The examples' tokens, as for `fit`.
+
+        Returns:
+            An [example, class] array, with the classes in the order of `classes_`.
+        """
         sequences = self._scaled(Sequences.of(X))
         weights = _weights(sequences, sequences.tokens @ self.query_)
         by_token = weights[:, None] * (sequences.tokens @ self.weights_.T)
         return softmax(sequences.sums(by_token) + self.bias_, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict each example's class.
+
+        Args:
+            X: The examples' tokens, as for `fit`.
+
+        Returns:
+            An array with the likeliest class of each example.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 

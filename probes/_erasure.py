@@ -14,19 +14,21 @@ from probes._tensors import without_tensors
 
 
 class Leace(TransformerMixin, Probe):
-    """Least-squares concept erasure (Belrose et al., 2023, arXiv 2306.03819).
+    """Erase a concept from features, with the least change that hides it from linear probes.
 
-    After `transform`, the rows that it was fitted on have no covariance with the labels, so all
-    classes have one mean. Other rows come close to that only if these were many more than the width.
+    This is least-squares concept erasure (Belrose et al., 2023, arXiv 2306.03819). After
+    `transform`, the rows that it was fitted on have no covariance with the labels, so all classes
+    have one mean. Other rows come close to that only if it was fitted on many more rows than there
+    are features.
 
     Args:
-        shrinkage: from 0 to 1, how far the covariance is moved towards its diagonal. 0 is the
-            paper's closed form. With few rows, more makes smaller changes to new rows.
+        shrinkage: From 0 to 1, how far the covariance is moved towards its diagonal. 0 is the
+            paper's closed form. With few rows to fit on, a larger value changes new rows less.
 
     Example:
         >>> labels = np.arange(100) % 2
         >>> features = np.random.default_rng(0).normal(size=(100, 3)) + labels[:, None]
-        >>> erased = Leace().fit(features, labels).transform(features)
+        >>> erased = probes.Leace().fit(features, labels).transform(features)
         >>> np.allclose(erased[labels == 0].mean(axis=0), erased[labels == 1].mean(axis=0))
         True
     """
@@ -35,7 +37,16 @@ class Leace(TransformerMixin, Probe):
         self.shrinkage = shrinkage
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """`y` holds classes, or fractional values, or a column for each of several concepts."""
+        """Find the directions that carry the concept.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: The concept. Each example's class or fractional value, or a column for each of
+                several concepts. A single column of whole numbers counts as classes.
+
+        Returns:
+            This eraser, fitted.
+        """
         if not 0 <= self.shrinkage <= 1:
             raise ValueError(f"shrinkage must lie from 0 to 1, not {self.shrinkage!r}.")
         # The result does not depend on the features' scales, and standardising keeps small ones.
@@ -57,7 +68,14 @@ class Leace(TransformerMixin, Probe):
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The rows less `(X - mean_) @ readers_.T @ writers_`."""
+        """Remove the concept from features.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            A new array of the same shape, which is `X - (X - mean_) @ readers_.T @ writers_`.
+        """
         check_is_fitted(self)
         features = validate_data(self, without_tensors(X), dtype=np.float64, reset=False)
         return features - (features - self.mean_) @ self.readers_.T @ self.writers_

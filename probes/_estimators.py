@@ -20,7 +20,11 @@ from probes._tensors import without_tensors
 
 class Probe(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one new safetensors file, which `probes.load_probe` reads."""
+        """Write the fitted probe to one safetensors file, which `probes.load_probe` reads.
+
+        Args:
+            path: The new file. One that exists is never overwritten.
+        """
         check_is_fitted(self)
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
         write_probe(path, type(self).__name__, self.get_params(), fitted)
@@ -44,7 +48,16 @@ class Probe(BaseEstimator):
 
 class Classifier(ClassifierMixin):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy of `predict(X)`."""
+        """Measure the probe's accuracy. Give it other examples than those that it was fitted on.
+
+        Args:
+            X: The features, as for `fit`.
+            y: The true labels.
+            sample_weight: A weight for each example. By default all count alike.
+
+        Returns:
+            The share of examples that `predict` gets right.
+        """
         return float(super().score(X, without_tensors(y), without_tensors(sample_weight)))
 
 
@@ -66,21 +79,68 @@ class _LinearClassifier(Classifier, _LinearProbe):
     classes_: np.ndarray
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """One score per class; with two classes, one score that is positive for the second."""
+        """Compute the linear scores behind the predictions.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An [example, class] array. With two classes it has one score for each example, which is
+            positive for the second of `classes_`.
+        """
         return self._outputs(X)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict each example's class.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An array with the best-scoring class of each example. A `RidgeProbe` that was fitted on
+            a 0/1 matrix gives such a matrix.
+        """
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
 class RidgeProbe(_LinearClassifier):
-    """Ridge classifier for classes, or for a 0/1 matrix with one column per label."""
+    """A fast linear classifier, fitted by ridge regression. It is the default of a sweep.
+
+    It follows scikit-learn's interface, and standardises the features in `fit`.
+
+    Args:
+        alpha: The L2 penalty on the weights of the standardised features. More gives a smoother
+            fit.
+
+    Attributes:
+        classes_: The classes, sorted.
+        coef_: The weights, in the units of the original features.
+        intercept_: The bias that goes with them.
+        direction_: The weights at unit length. With two classes it is one vector, which points to
+            the second, and otherwise it has a row for each class.
+
+    Example:
+        >>> labels = np.arange(100) % 2
+        >>> features = np.random.default_rng(0).normal(size=(100, 4)) + 5 * labels[:, None]
+        >>> probe = probes.RidgeProbe(alpha=10).fit(features[:80], labels[:80])
+        >>> probe.score(features[80:], labels[80:])
+        1.0
+    """
 
     def __init__(self, *, alpha: float = 1.0) -> None:
         self.alpha = alpha
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the weights.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: Each example's class, or a 0/1 matrix with a column for each label.
+
+        Returns:
+            This probe, fitted.
+        """
         features, labels = self._fit_scale(X, y, multi_output=True)
         model = RidgeClassifier(alpha=self.alpha).fit(features, labels)
         self.classes_ = model.classes_
@@ -99,22 +159,69 @@ class RidgeProbe(_LinearClassifier):
 
 
 class RidgeRegressionProbe(RegressorMixin, _LinearProbe):
-    """Ridge regression for scalar or vector targets."""
+    """A linear probe for numbers or vectors, which is fitted by ridge regression.
+
+    It follows scikit-learn's interface, and standardises the features in `fit`.
+
+    Args:
+        alpha: The L2 penalty on the weights of the standardised features. More gives a smoother
+            fit.
+
+    Attributes:
+        coef_: The weights, in the units of the original features.
+        intercept_: The bias that goes with them.
+        direction_: The weights at unit length. It is one vector for a single target, and otherwise
+            has a row for each.
+
+    Example:
+        >>> features = np.random.default_rng(0).normal(size=(100, 4))
+        >>> sizes = 3 * features[:, 0] + 1
+        >>> probe = probes.RidgeRegressionProbe().fit(features[:80], sizes[:80])
+        >>> round(probe.score(features[80:], sizes[80:]), 2)
+        1.0
+    """
 
     def __init__(self, *, alpha: float = 1.0) -> None:
         self.alpha = alpha
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the weights.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: A number for each example, or an [example, target] array.
+
+        Returns:
+            This probe, fitted.
+        """
         features, targets = self._fit_scale(X, y, multi_output=True, y_numeric=True)
         model = Ridge(alpha=self.alpha).fit(features, targets)
         self._set_weights(model.coef_, model.intercept_)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict each example's target.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An array with a number for each example, or [example, target] for several targets.
+        """
         return self._outputs(X)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The R² of `predict(X)`."""
+        """Measure the probe's fit. Give it other examples than those that it was fitted on.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: The true targets.
+            sample_weight: A weight for each example. By default all count alike.
+
+        Returns:
+            R², the share of the variance that `predict` explains, averaged over the targets. 1 is
+            perfect, and 0 is no better than their mean.
+        """
         return float(super().score(X, without_tensors(y), without_tensors(sample_weight)))
 
     def __sklearn_tags__(self) -> Tags:
@@ -124,13 +231,45 @@ class RidgeRegressionProbe(RegressorMixin, _LinearProbe):
 
 
 class LogisticProbe(_LinearClassifier):
-    """Multinomial logistic regression. `alpha` is the inverse of scikit-learn's `C`."""
+    """A linear classifier that also gives probabilities, by multinomial logistic regression.
+
+    It follows scikit-learn's interface, and standardises the features in `fit`.
+
+    Args:
+        alpha: The L2 penalty on the weights of the standardised features. It is the inverse of
+            scikit-learn's `C`.
+        max_iter: The most steps of the optimiser.
+
+    Attributes:
+        classes_: The classes, sorted.
+        coef_: The weights, in the units of the original features.
+        intercept_: The bias that goes with them.
+        direction_: The weights at unit length. With two classes it is one vector, which points to
+            the second, and otherwise it has a row for each class.
+        n_iter_: The number of steps that the optimiser took.
+
+    Example:
+        >>> labels = np.arange(100) % 2
+        >>> features = np.random.default_rng(0).normal(size=(100, 4)) + 5 * labels[:, None]
+        >>> probe = probes.LogisticProbe().fit(features[:80], labels[:80])
+        >>> probe.predict_proba(features[80:]).shape
+        (20, 2)
+    """
 
     def __init__(self, *, alpha: float = 1.0, max_iter: int = 1000) -> None:
         self.alpha = alpha
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the weights.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: Each example's class.
+
+        Returns:
+            This probe, fitted.
+        """
         if not self.alpha > 0:
             raise ValueError(f"alpha must be a positive number, not {self.alpha!r}.")
         features, labels = self._fit_scale(X, y)
@@ -140,17 +279,46 @@ class LogisticProbe(_LinearClassifier):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Estimate the probability of each class.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An [example, class] array, with the classes in the order of `classes_`.
+        """
         return _probabilities(self._outputs(X))
 
 
 class MassMeanProbe(_LinearClassifier):
-    """The nearest class mean in standardised space.
+    """A classifier that picks the class whose mean is nearest, after standardising the features.
 
-    `direction_` is the difference between the raw means of two classes, or with more classes
-    between each class and the rest: the direction to add or remove in an intervention.
+    It has no settings, and follows scikit-learn's interface. Its direction is the one to add or
+    remove in an intervention.
+
+    Attributes:
+        classes_: The classes, sorted.
+        coef_: The weights, in the units of the original features.
+        intercept_: The bias that goes with them.
+        direction_: The second class's mean minus the first's, in the original features and at unit
+            length. With more classes it has a row for each, which sets that class against the rest.
+
+    Example:
+        >>> features = np.array([[0.0, 1.0], [0.0, -1.0], [4.0, 1.0], [4.0, -1.0]])
+        >>> probes.MassMeanProbe().fit(features, [0, 0, 1, 1]).direction_
+        array([1., 0.])
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Compute the mean of each class.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: Each example's class.
+
+        Returns:
+            This probe, fitted.
+        """
         features, labels = self._fit_scale(X, y)
         self.classes_ = np.unique(labels)
         means = np.stack([features[labels == label].mean(axis=0) for label in self.classes_])
@@ -164,7 +332,29 @@ class MassMeanProbe(_LinearClassifier):
 
 
 class MLPProbe(Classifier, Probe):
-    """A classifier with one hidden ReLU layer: the check for what a linear probe misses."""
+    """A classifier with one hidden ReLU layer, to check for what a linear probe misses.
+
+    It follows scikit-learn's interface, and standardises the features in `fit`.
+
+    Args:
+        hidden: The width of the hidden layer.
+        alpha: The L2 penalty on the weights.
+        max_iter: The most steps of the optimiser, L-BFGS.
+        random_state: Fixes the initial weights.
+
+    Attributes:
+        classes_: The classes, sorted.
+        n_iter_: The number of steps that the optimiser took.
+
+    Example:
+        No line separates these classes:
+
+        >>> features = np.random.default_rng(0).normal(size=(300, 2))
+        >>> labels = features[:, 0] * features[:, 1] > 0
+        >>> probe = probes.MLPProbe().fit(features[:200], labels[:200])
+        >>> probe.score(features[200:], labels[200:]) > 0.9
+        True
+    """
 
     def __init__(
         self, *, hidden: int = 64, alpha: float = 1.0, max_iter: int = 200, random_state: int = 0
@@ -175,6 +365,15 @@ class MLPProbe(Classifier, Probe):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train the network.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+            y: Each example's class.
+
+        Returns:
+            This probe, fitted.
+        """
         features, labels = self._fit_scale(X, y)
         model = MLPClassifier(
             (self.hidden,),
@@ -189,11 +388,27 @@ class MLPProbe(Classifier, Probe):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Estimate the probability of each class.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An [example, class] array, with the classes in the order of `classes_`.
+        """
         hidden = np.maximum(self._scale(X) @ self.hidden_weights_ + self.hidden_bias_, 0)
         logits = hidden @ self.output_weights_ + self.output_bias_
         return _probabilities(logits[:, 0] if len(self.classes_) == 2 else logits)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict each example's class.
+
+        Args:
+            X: The features, as an [example, width] array or tensor.
+
+        Returns:
+            An array with the likeliest class of each example.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -15,16 +15,19 @@ _KINDS = (
 
 
 def load_probe(path: str | os.PathLike[str]) -> Any:
-    """Open a fitted probe or eraser.
+    """Open a probe or an eraser that was fitted and saved earlier.
 
     Args:
-        path: the file that `probe.save(path)` wrote.
+        path: The file that `probe.save(path)` wrote.
 
     Returns:
-        The estimator, ready to predict or transform.
+        The estimator, of the class that was saved, ready to predict or transform.
 
     Example:
-        load_probe("truth.safetensors").predict(features)
+        >>> features = np.array([[0.0], [1.0], [4.0], [5.0]])
+        >>> probes.RidgeProbe().fit(features, ["no", "no", "yes", "yes"]).save("probe.safetensors")
+        >>> probes.load_probe("probe.safetensors").predict([[6.0]]).tolist()
+        ['yes']
     """
     kind, parameters, fitted = read_probe(path)
     if kind == "Sweep":

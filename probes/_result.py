@@ -17,24 +17,32 @@ _ALPHA = 0.05
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep:
-    """What `probes.sweep` found.
+    """What `probes.sweep` found: how well the labels can be decoded, and at which site.
 
     Attributes:
-        best_site: The site with the highest score in `to_frame()`. With a fixed test set, the
+        best_site: The site with the highest score in `to_frame()`. With a fixed test set, it is the
             one that the training rows chose.
-        score: Held-out score with both site and penalty chosen without the held-out rows. It is
-            the number to report, and is usually a little below the best site's own.
-        interval: 95% bootstrap interval of `score`, over groups.
-        p_value: For "no site carries the labels", or with a baseline "no site adds to it".
-            It is 1 unless `score` beats `reference`, and NaN if there were no permutations.
-            Where it and the interval disagree, it decides.
-        chance: The score of the best constant prediction, or the mean score with permuted labels
-            if that is higher.
-        baseline_score: Score of the baseline features alone, if any were given.
-        reference: The score to beat: the larger of `chance` and `baseline_score`.
+        score: The held-out score, with both site and penalty chosen without the held-out rows. This
+            is the number to report. It is usually a little below the best site's own.
+        interval: The 95% interval of `score`, from resampling the groups.
+        p_value: The test of "no site carries the labels", or with a baseline of "no site adds to
+            it". It is 1 unless `score` beats `reference`, and NaN if there were no permutations.
+            Where it and the interval disagree, go by the p-value.
+        metric: The name of the score, such as "accuracy".
+        chance: The score of the best constant prediction, or the mean score with permuted labels if
+            that is higher.
+        baseline_score: The score of the baseline features alone, or None if there were none.
+        reference: The score to beat, which is the larger of `chance` and `baseline_score`.
         effect: The share of the gap from `reference` to 1 that `score` closes.
-        predictions: The held-out predictions behind `score`, indexed by example id.
-        setup: The sweep's options, and in `sites` the `setup` of a cache.
+        predictions: A DataFrame of the held-out predictions behind `score`, indexed by example id.
+        setup: The sweep's options, and under "sites" the `setup` of a cache.
+
+    Example:
+        >>> labels = np.arange(100) % 2
+        >>> features = np.random.default_rng(0).normal(size=(100, 4)) + 5 * labels[:, None]
+        >>> sweep = probes.sweep(features, labels)
+        >>> sweep.score, sweep.p_value
+        (1.0, 0.005)
     """
 
     best_site: str
@@ -56,7 +64,10 @@ class Sweep:
 
     @property
     def probe(self) -> Any:
-        """The probe of `best_site` alone, with its penalty, fitted on all but a fixed test set."""
+        """The probe of `best_site` alone, fitted on every row outside a fixed test set.
+
+        Use it on new data, or pass it to `wb.steer` as a direction.
+        """
         if (probe := self._probe.get()) is None:
             raise ValueError(
                 f"No single {self.setup['probe']} estimator predicts such labels. Sweep with "
@@ -65,27 +76,54 @@ class Sweep:
         return probe
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the sweep and its probe to one new file, which `probes.load_sweep` reads."""
+        """Write the sweep and its probe to one safetensors file, which `probes.load_sweep` reads.
+
+        Args:
+            path: The new file. One that exists is never overwritten.
+        """
         write_sweep(path, vars(self))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per site, in the order given."""
+        """List the results of each site.
+
+        Returns:
+            A DataFrame with a row for each `site`, in the order given. It has the held-out `score`
+            with its 95% interval from `low` to `high`, `chance`, a `p_value` that is corrected for
+            the search over sites, and the median `penalty`. `control_score` is the score on the
+            control task, and `selectivity` is `score` minus that. With `mdl=True` it also has
+            `code_length` and `compression`.
+        """
         return self._sites.copy()
 
     def errors(self, site: str) -> pd.DataFrame:
-        """One site's held-out `error` for each example id, behind its score in `to_frame()`.
+        """Find the examples that one site's probe gets wrong.
 
-        The error is 0 or 1 for classes; for R², the squared error over the targets' variance; for
-        AUROC, the share of the example's pairs that are ranked wrongly (NaN if it is in none); and
-        for retrieval, the chance of a miss. Unless the labels are a matrix, `label` and
-        `prediction` stand beside it.
+        For classes the error is 0 or 1. For R² it is the squared error over the targets' variance.
+        For AUROC it is the share of the example's pairs that are ranked wrongly, or NaN if it is in
+        none. For retrieval it is the chance of a miss.
+
+        Args:
+            site: The site's name.
+
+        Returns:
+            A DataFrame with each example's `fold` and held-out `error`, indexed by id. Unless the
+            labels are a matrix, it also has the `label` and the `prediction`.
+
+        Example:
+            >>> labels = np.arange(100) % 2
+            >>> features = np.random.default_rng(0).normal(size=(100, 4)) + labels[:, None]
+            >>> probes.sweep({"late": features}, labels).errors("late").query("error == 1")
         """
         if site not in self._by_site:
             raise ValueError(f"There is no site {site!r}. The sweep has {list(self._by_site)}.")
         return self.predictions.filter(["fold", "label"]).assign(**self._by_site[site])
 
     def plot(self) -> Any:
-        """A Plotly figure of the scores: a curve by layer, a heatmap of heads, or a point a site."""
+        """Draw the scores as a curve by layer, a heatmap of heads, or a point for each site.
+
+        Returns:
+            A Plotly figure, which `wb.export` can write for a paper.
+        """
         return plot_sweeps({"": self})
 
     def __repr__(self) -> str:
@@ -125,16 +163,20 @@ class Sweep:
 
 
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
-    """Open a saved sweep. It needs neither the activations nor the model.
+    """Open a saved sweep. This needs neither the activations nor the model.
 
     Args:
-        path: the file that `sweep.save(path)` wrote.
+        path: The file that `sweep.save(path)` wrote.
 
     Returns:
         The `Sweep`, with its fitted `probe`.
 
     Example:
-        load_sweep("truth.safetensors").probe.direction_
+        >>> labels = np.arange(100) % 2
+        >>> features = np.random.default_rng(0).normal(size=(100, 4)) + labels[:, None]
+        >>> probes.sweep(features, labels).save("sweep.safetensors")
+        >>> probes.load_sweep("sweep.safetensors").probe.direction_.shape
+        (4,)
     """
     return Sweep(**read_sweep(path))
 
@@ -143,13 +185,18 @@ def plot_sweeps(sweeps: Mapping[str, Sweep]) -> Any:
     """Draw several sweeps in one plot, each as a line by layer with its 95% interval as a band.
 
     Args:
-        sweeps: sweeps of one metric, by the names that the legend shows.
+        sweeps: Sweeps of one metric, in a dict by the names that the legend shows.
 
     Returns:
-        A Plotly figure, for `wb.export` too.
+        A Plotly figure, which `wb.export` can write for a paper.
 
     Example:
-        plot_sweeps({"cities": cities, "negated": negated})
+        >>> labels = np.arange(100) % 2
+        >>> noise = np.random.default_rng(0).normal(size=(100, 4))
+        >>> sites = {f"layer.{layer}": noise + layer * labels[:, None] for layer in range(3)}
+        >>> ridge = probes.sweep(sites, labels, permutations=0)
+        >>> means = probes.sweep(sites, labels, probe="mass-mean", permutations=0)
+        >>> figure = probes.plot_sweeps({"ridge": ridge, "class means": means})
     """
     from probes._figures import sweeps_figure
 

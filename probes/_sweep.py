@@ -46,40 +46,60 @@ def sweep(
     seed: int = 0,
     progress: bool = True,
 ) -> Sweep:
-    """Find out whether, and where, the labels can be decoded.
+    """Find out whether, and where, labels can be decoded from activations.
+
+    A probe is trained at each site, such as each layer, and scored on held-out examples. The
+    overall score and p-value allow for the search over sites and penalties. Wherever an array is
+    taken, so is a tensor of any dtype and device.
 
     Args:
-        sites: A mapping from site name to [n, d] array, read one site at a time, or one array.
-            If it has `.ids`, pandas objects and dicts among the other arguments are joined on them.
-        labels: Classes, a 0/1 matrix, scalars or vectors; or a column name in `sites.labels`.
-        groups: A key per example. Examples that share one stay together in folds, permutations
-            and the bootstrap. Defaults to `sites.groups`, if there is one. A cache captured under
-            a swap chooses by the label's name, and needs them given for any other labels.
-        test: A fixed test set in place of the outer folds: true or false for each example, or
-            "train" and "test"; or the name of such a column. The other rows choose site and penalty.
-        baseline: [n, k] features, or "words" for a bag of the words in the column "text", or the
-            texts themselves. The sweep then asks what each site adds to them.
-        probe: "ridge", "logistic", "mass-mean", "mlp", or "attention" for sites that hold each
-            example's tokens: a cache from `each_token=True`, [n, tokens, d], or lists of [tokens, d].
-        metric: "accuracy", "balanced_accuracy", "auroc", "r2", "retrieval" or "auto".
-        folds: Outer folds, at least 3. The other outer folds serve as inner folds.
-        penalties: L2 penalties to choose among, on standardised features.
-        permutations: Draws of the null; 0 skips the test. The default is 199, or 39 where each
-            one needs new fits (a probe other than ridge, without a baseline).
-        control: True for a control task with shuffled labels, False for none, or a key per
-            example (such as its word) to give each key one random label.
-        mdl: Also compute the online code length of class labels.
-        seed: Fixes folds, permutations, the control task and the bootstrap.
+        sites: A mapping from each site's name to an [example, width] array, such as a cache from
+            `wb.capture`. Or one array. If it has `ids`, as a cache does, any Series, DataFrame or
+            dict among the other arguments is joined on them.
+        labels: What to predict for each example. Classes, a 0/1 matrix, numbers or vectors, or the
+            name of a column of a cache's `labels`.
+        groups: A key for each example. Give related examples the same one, or the probe can score
+            by recognising them. A group stays whole in folds, permutations and intervals. The
+            default is a cache's own `groups`. A cache that was captured under a swap chooses them
+            by the label's name, and needs them given for any other labels.
+        test: A fixed test set, in place of cross-validation. True or False for each example, or
+            "train" and "test", or the name of such a column. The other rows choose site and
+            penalty.
+        baseline: Features that each site has to add to. An [example, k] array, a text for each
+            example (as a bag of words), or "words" for the texts in a cache's labels.
+        probe: "ridge", "logistic", "mass-mean" or "mlp". Or "attention", for sites that hold each
+            example's tokens, as a cache from `each_token=True`, an [example, token, width] array,
+            or a list of [token, width] arrays.
+        metric: "accuracy", "balanced_accuracy", "auroc", "r2", or "retrieval" (picking the
+            example's own target vector out of 20). "auto" is accuracy for classes, AUROC for a 0/1
+            matrix, and R² for fractional values. Counts can look like classes, so give "r2" for
+            them.
+        folds: The number of folds of the cross-validation, at least 3. For each fold, the others
+            choose the site and the penalty among themselves.
+        penalties: The L2 penalties to choose among, on standardised features. By default each probe
+            has its own, such as the powers of ten from 0.1 to 100,000 for ridge.
+        permutations: How often the labels are shuffled for the p-value. 0 skips the test. The
+            default is 199, or 39 where each needs new fits (a probe other than ridge, without a
+            baseline).
+        control: A control task shows what the probe scores on meaningless labels. True shuffles the
+            labels, and False skips it. With a key for each example, such as its word, each key gets
+            one random label.
+        mdl: For classes, also compute the minimum description length. That is the number of bits
+            that it takes to send the labels, given the features.
+        seed: Fixes the folds, the permutations, the control task and the intervals.
         progress: Show a bar once the sweep has taken a few seconds.
 
     Returns:
-        A `Sweep`. Wherever an array is taken, so is a tensor of any dtype and device.
+        A `Sweep`. Report its `score`, `interval` and `p_value`. `to_frame()` and `plot()` show each
+        site, and `probe` is the fitted probe of `best_site`.
 
     Example:
         >>> labels = np.arange(100) % 2
         >>> noise = np.random.default_rng(0).normal(size=(100, 4))
-        >>> sweep({"early": noise, "late": noise + 3 * labels[:, None]}, labels).best_site
+        >>> sweep = probes.sweep({"early": noise, "late": noise + 3 * labels[:, None]}, labels)
+        >>> sweep.best_site
         'late'
+        >>> sweep.to_frame()[["site", "score", "p_value"]]
     """
     folds, seed = whole_number("folds", folds, 3), whole_number("seed", seed, 0)
     if permutations is None:

@@ -10,11 +10,30 @@ _NOT_THE_USER = ("workbench.", "contextlib", "torch.utils._contextlib")
 
 
 class WorkbenchError(ValueError):
-    """A mistake that the user can fix. The message names the cause and the fix."""
+    """A mistake that you can fix. The message names the cause and the fix.
+
+    It is a `ValueError`, so code that catches those catches this too.
+
+    Example:
+        >>> try:
+        ...     wb.load_data("demo", hops=0)
+        ... except wb.WorkbenchError as error:
+        ...     print(error)
+        hops must be a whole number of at least 1, not 0.
+    """
 
 
 class WorkbenchWarning(UserWarning):
-    """The result was computed, but may not mean what it seems to."""
+    """The result was computed, but may not mean what it seems to.
+
+    Read these warnings before you quote a number. An audit also keeps its own in `audit.warnings`.
+
+    Example:
+        To stop a script at the first one:
+
+        >>> import warnings
+        >>> warnings.simplefilter("error", wb.WorkbenchWarning)
+    """
 
 
 class AuditWarning(WorkbenchWarning):

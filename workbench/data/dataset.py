@@ -18,15 +18,46 @@ from workbench.data.splits import assign_splits, linked_groups, links
 
 
 class Splits(NamedTuple):
+    """The three parts of a data set, from `data.split()` or `model.splits`. It unpacks as a tuple.
+
+    Attributes:
+        train: The examples to train on.
+        validation: The examples that choose which weights are kept, and when training stops.
+        test: The held-out examples, on which a model is audited.
+
+    Example:
+        >>> train, validation, test = data.split()
+    """
+
     train: "Dataset"
     validation: "Dataset"
     test: "Dataset"
 
 
 class Dataset(Sequence[Example]):
-    """Examples, indexed by position, slice or id.
+    """An ordered collection of examples, indexed by position, slice or id.
 
-    `notes` says what a reader should know about the source, such as that it is synthetic.
+    `wb.load_data` makes one from a file. Build one yourself if your examples come from code. Its
+    methods return a new data set, and never change this one.
+
+    Args:
+        examples: The `wb.Example` objects. Their ids must be unique.
+        name: What reports call the data.
+        notes: What a reader should know about the source, such as that it is synthetic. Reports
+            repeat these.
+
+    Example:
+        >>> capitals = wb.Dataset(
+        ...     [
+        ...         wb.Example("q1", "What is the capital of Peru?", ("Lima",)),
+        ...         wb.Example("q2", "What is the capital of Norway?", ("Oslo",)),
+        ...     ],
+        ...     name="capitals",
+        ... )
+        >>> capitals["q2"].answers
+        ('Oslo',)
+        >>> capitals[:1]
+        Dataset('capitals', 1 examples)
     """
 
     def __init__(
@@ -60,11 +91,16 @@ class Dataset(Sequence[Example]):
 
     @property
     def ids(self) -> list[str]:
+        """The examples' ids, in order."""
         return [example.id for example in self]
 
     @cached_property
     def groups(self) -> list[int]:
-        """A number per example, equal for examples linked by a group name or an identical graph."""
+        """A number for each example, which is equal for related examples.
+
+        Examples are related if they share a `group` name or a graph, or, without a graph, a
+        question. Splits keep a group on one side, and intervals allow for its examples being alike.
+        """
         return linked_groups(self._examples, self._links)
 
     @cached_property
@@ -86,19 +122,69 @@ class Dataset(Sequence[Example]):
         return fingerprint([fingerprint(asdict(example, dict_factory=filled)) for example in self])
 
     def filter(self, keep: Callable[[Example], bool]) -> "Dataset":
+        """Keep the examples that meet a condition.
+
+        Args:
+            keep: A function from an example to whether it stays.
+
+        Returns:
+            A `Dataset` of those examples, in the same order.
+
+        Example:
+            >>> small = data.filter(lambda example: len(example.graph.edges) <= 4)
+        """
         return self._holding(example for example in self if keep(example))
 
     def map(self, change: Callable[[Example], Example]) -> "Dataset":
+        """Change every example.
+
+        Args:
+            change: A function from an example to its replacement. Examples are immutable, so make
+                it with `dataclasses.replace`.
+
+        Returns:
+            A `Dataset` of the changed examples, in the same order.
+
+        Example:
+            >>> from dataclasses import replace
+            >>> loud = data.map(lambda example: replace(example, question=example.question.upper()))
+        """
         return self._holding(change(example) for example in self)
 
     def sample(self, size: int, *, seed: int = 0) -> "Dataset":
-        """A random subset in the original order; everything if there are no more than `size`."""
+        """Draw examples at random, whatever their groups.
+
+        Args:
+            size: How many to draw. If there are no more than that, all are kept.
+            seed: Fixes the draw.
+
+        Returns:
+            A `Dataset` of the drawn examples, in their original order.
+
+        Example:
+            >>> len(data.sample(10))
+            10
+        """
         check_counts(size=size)
         chosen = np.sort(seeded(seed).permutation(len(self))[:size])
         return self._holding(self._examples[index] for index in chosen)
 
     def sample_groups(self, size: int, *, seed: int = 0) -> "Dataset":
-        """Random whole groups, until there are at least `size` examples or none are left."""
+        """Draw whole groups of related examples at random.
+
+        Examples of one group often share passages, so this needs fewer adapters than `sample` does.
+
+        Args:
+            size: Groups are drawn until there are at least this many examples, or none are left.
+            seed: Fixes the draw.
+
+        Returns:
+            A `Dataset` of the drawn examples, in their original order.
+
+        Example:
+            >>> len(data.sample_groups(10)) >= 10
+            True
+        """
         check_counts(size=size)
         sizes = np.bincount(self.groups)
         order = seeded(seed).permutation(len(sizes))
@@ -108,9 +194,24 @@ class Dataset(Sequence[Example]):
         )
 
     def split(self, *, validation: float = 0.1, test: float = 0.25, seed: int = 0) -> Splits:
-        """Train, validation and test sets that keep groups together.
+        """Divide the examples into train, validation and test sets, keeping each group on one side.
 
-        Splits that the source fixes are kept, and missing ones are carved out of the training set.
+        Splits that the source fixes are kept, and missing ones are taken out of its training set.
+        Pass the result to `wb.train` to keep one split while the training seed varies.
+
+        Args:
+            validation: The share of examples to validate on.
+            test: The share of examples to hold out. Whole groups can make either share a little
+                larger.
+            seed: Fixes which groups go where.
+
+        Returns:
+            A named tuple of three data sets, `train`, `validation` and `test`.
+
+        Example:
+            >>> train, validation, test = data.split(test=0.3)
+            >>> len(train) + len(validation) + len(test) == len(data)
+            True
         """
         names = assign_splits(
             self._examples, self.groups, validation=validation, test=test, seed=seed
@@ -121,7 +222,16 @@ class Dataset(Sequence[Example]):
         return Splits(*map(self._holding, parts.values()))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per example, indexed by id, with a column for each entry of `meta`."""
+        """List the examples in a table.
+
+        Returns:
+            A DataFrame with a row for each example, indexed by id. It has the `question`, the
+            `answer` (several are joined by `|`), a column for each entry of `meta`, the `group`
+            number, and the counts of `nodes`, `edges` and `passages`.
+
+        Example:
+            >>> data.to_frame()["answer"].value_counts()
+        """
         records = [
             {
                 **example.meta,
@@ -139,7 +249,17 @@ class Dataset(Sequence[Example]):
         return frame[first + [column for column in frame if column not in first]]
 
     def summary(self) -> dict[str, Any]:
-        """Counts that show whether a file was understood."""
+        """Count what the data set holds, to see whether a file was understood.
+
+        Returns:
+            A dict with the counts of examples, groups, triples, passages and distinct answers. It
+            also has the commonest answer and its share, the size of the largest graph, the ids of
+            empty graphs, the sizes of any fixed splits, and the notes.
+
+        Example:
+            >>> wb.load_data("demo").summary()["examples"]
+            720
+        """
         answers = Counter(example.answers for example in self)
         top, top_count = answers.most_common(1)[0] if answers else ((), 0)
         return {

@@ -34,29 +34,40 @@ def load_data(
     questions: PathLike | None = None,
     upstream: bool = False,
 ) -> Dataset:
-    """Read a built-in data set, a file, or a folder with files for each split.
+    """Read questions with their answers and evidence, from a built-in name, a file or a folder.
 
-    The layout is recognised from the content, and the result's `notes` say what was understood.
+    A file may be CSV, TSV, Excel, JSON, JSON Lines or Parquet. It needs a column of questions and
+    one of answers, or a published layout such as HotpotQA's or MetaQA's. Read the result's `notes`,
+    which say what was understood and what was guessed.
 
     Args:
-        source: "demo", "demo-2hop", "demo-claims", "demo-slots", "demo-cities",
-            "demo-cities-2hop", "demo-countries", "demo-countries-slots", "webqsp", "cwq", or a path.
-        kb: a file of triples, from which each question gets the graph around its topic entity.
-            For SceneGraphs, GQA's JSON file, if it does not lie beside the questions.
-        hops: how far that graph reaches. By default the question's own hops if known, else 2.
-        max_triples: the size at which that graph is cut. By default 50.
-        columns: your own column for a role, such as {"question": "Frage", "answers": "Antwort"}.
-            None leaves a role unused. "head", "relation" and "tail" name the columns of `kb`.
-        questions: the file, folder or name that a G-Retriever folder was prepared from.
-        upstream: use G-Retriever's wording, letter case and split, as its checkpoints expect.
-            For a prepared folder, also the subgraphs in its cached_desc/.
+        source: A file, a folder with a file for each split, or a built-in name. "demo",
+            "demo-2hop", "demo-claims", "demo-slots", "demo-cities" and "demo-cities-2hop" are
+            synthetic. "webqsp" and "cwq" are downloaded.
+        kb: A knowledge base, as a file of (head, relation, tail) triples. Each question gets the
+            graph around its topic entity. For SceneGraphs, give GQA's JSON file if it does not lie
+            beside the questions.
+        hops: How many edges that graph reaches from the topic. By default the question's own number
+            of hops if the file has it, and else 2.
+        max_triples: The size at which that graph is cut. By default 50.
+        columns: Which of your columns has which role, such as
+            `{"question": "Frage", "answers": "Antwort"}`. None as a value leaves a role unused. The
+            roles "head", "relation" and "tail" are for the columns of `kb`.
+        questions: If `source` is a folder that G-Retriever's code prepared, the file, folder or
+            name that it was prepared from.
+        upstream: Use the wording, letter case and split of G-Retriever's code, as its checkpoints
+            expect. For a prepared folder, also use the subgraphs in its `cached_desc/`.
 
     Returns:
-        The examples, in the order of the source.
+        A `Dataset` of the examples, in the order of the source.
 
     Example:
-        >>> len(load_data("demo"))
+        >>> len(wb.load_data("demo"))
         720
+        >>> table = pd.DataFrame({"Frage": ["Who wrote Emma?"], "answer": ["Jane Austen"]})
+        >>> table.to_csv("questions.csv", index=False)
+        >>> wb.load_data("questions.csv", columns={"question": "Frage"})[0].answers
+        ('Jane Austen',)
     """
     check_counts(hops=hops, max_triples=max_triples)
     if not isinstance(upstream, bool | np.bool_):

@@ -17,11 +17,25 @@ _SUMMARY_IDS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def load_labels(path: PathLike, *, columns: Mapping[str, str | None] | None = None) -> pd.DataFrame:
-    """A table of labels, indexed by ids as text, as `probes.sweep` joins them to a cache.
+    """Read a table of labels by example id, for `probes.sweep` to join to a cache.
 
-    A column is numbers, or true and false, only if all its values are. Otherwise it is text, and
-    `007` and `NA` stay as written. An empty cell is a missing value. Column names are put in lower
-    case, with `_` between words. `columns` may name the "id".
+    A column becomes numbers, or true and false, only if all its values are. Otherwise it is text,
+    so `007` and `NA` stay as written. An empty cell is a missing value.
+
+    Args:
+        path: A CSV, TSV, Excel, JSON, JSON Lines or Parquet file, with a column of ids and at least
+            one other.
+        columns: The column of ids, as in `{"id": "item"}`, if it has no usual name such as "id".
+
+    Returns:
+        A DataFrame that is indexed by the ids, as text. Its column names are in lower case, with
+        `_` between words.
+
+    Example:
+        >>> table = pd.DataFrame({"id": ["007", "008"], "Region": ["EU", "NA"]})
+        >>> table.to_csv("labels.csv", index=False)
+        >>> wb.load_labels("labels.csv")["region"].to_dict()
+        {'007': 'EU', '008': 'NA'}
     """
     source = Source(existing_path(path))
     labels = read_labels(source, columns)

@@ -27,18 +27,23 @@ from workbench.data.records import Passage
 def load_passages(
     path: PathLike, *, columns: Mapping[str, str | None] | None = None
 ) -> tuple[Passage, ...]:
-    """The distinct passages of a table, a JSON list of texts, or a .txt file with one a line.
+    """Read a collection of passages, to retrieve from or to train adapters on.
 
     Args:
-        path: such a file, or a folder of .txt and .md documents. These are cut into passages of
-            about 100 words, each with its file's name as its title.
-        columns: for a table, names the "text" and the "title".
+        path: A table with a column of texts and perhaps one of titles, a JSON list of texts, or a
+            .txt file with one passage a line. Or a folder of .txt and .md documents, which are cut
+            into passages of about 100 words, each with its file's name as its title.
+        columns: For a table, which columns to read, as in `{"text": "body", "title": "article"}`.
 
     Returns:
-        The passages. Their ids come from the content, not from the file.
+        A tuple of the distinct passages. Their ids are hashes of title and text, so equal passages
+        have one id in all files.
 
     Example:
-        >>> wb.retrieve_passages(data, pool=wb.load_passages("corpus.csv"))
+        >>> table = pd.DataFrame({"title": ["Emma"], "text": ["Jane Austen wrote Emma."]})
+        >>> table.to_csv("corpus.csv", index=False)
+        >>> wb.load_passages("corpus.csv")[0].text
+        'Jane Austen wrote Emma.'
     """
     source = Source(existing_path(path))
     if source.path.is_dir():

@@ -19,23 +19,30 @@ def load_texts(
     group: str | None = None,
     id: str | None = None,
 ) -> pd.DataFrame:
-    """Read a table of texts and their labels, for `wb.capture`, which adds no prompt to them.
+    """Read a table of texts and their labels, to capture activations on and then probe them.
+
+    `wb.capture` runs these texts as they are, with no prompt or chat template, and keeps every
+    column as a label.
 
     Args:
-        source: a CSV, TSV, Excel, JSON, JSON Lines or Parquet file, or a DataFrame. A file's
-            column names are put in lower case, and its texts lose the spaces around them.
-        text: the column of texts.
-        group: a column whose equal values keep rows on one side of every split, such as the city
+        source: A CSV, TSV, Excel, JSON, JSON Lines or Parquet file, or a DataFrame. A file's column
+            names are put in lower case, and its texts lose the spaces around them.
+        text: The column of texts.
+        group: A column whose equal values keep rows on one side of every split, such as the city
             that statements are about. By default the column "group", or else equal texts.
-        id: a column of distinct names for the rows. By default the column "id", or else a
+        id: A column of distinct names for the rows. By default the column "id", or else a
             DataFrame's index, or a file's row numbers from 0.
 
     Returns:
-        A DataFrame with the ids as its index, and the columns "text", "group" and all others.
+        A DataFrame with the ids as its index, and the columns `text`, `group` and all your others.
 
     Example:
-        >>> texts = wb.load_texts("cities.csv", text="statement", group="city")
-        >>> probes.sweep(wb.capture(lm, texts, "blocks.*.hook_resid_post", at=-1), "label")
+        >>> table = pd.DataFrame({"statement": ["Oslo is in Norway.", "Oslo is in Peru."]})
+        >>> table = table.assign(city="Oslo", label=[1, 0])
+        >>> texts = wb.load_texts(table, text="statement", group="city")
+        >>> list(texts.columns)
+        ['text', 'group', 'city', 'label']
+        >>> cache = wb.capture(lm, texts, "blocks.*.hook_resid_post")
     """
     if isinstance(source, pd.DataFrame):
         return arranged(source, text, group, id)

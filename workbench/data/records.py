@@ -17,7 +17,18 @@ NODE_IDS = "upstream_node_ids"
 
 @dataclass(frozen=True)
 class Graph:
-    """Named nodes, and edges as (head index, relation, tail index). Names may repeat."""
+    """A directed graph with a text on each node and edge, as the evidence of an example.
+
+    `Graph.from_triples` is the easier way to make one, unless two nodes have the same name.
+
+    Args:
+        nodes: The nodes' names. They may repeat.
+        edges: A (head, relation, tail) for each edge, where head and tail are positions in `nodes`.
+
+    Example:
+        >>> wb.Graph(("Emma", "Jane Austen"), ((0, "written_by", 1),)).triples
+        [('Emma', 'written_by', 'Jane Austen')]
+    """
 
     nodes: tuple[str, ...] = ()
     edges: tuple[tuple[int, str, int], ...] = ()
@@ -32,17 +43,17 @@ class Graph:
 
     @classmethod
     def from_triples(cls, triples: Iterable[Sequence[str] | Mapping[str, str]]) -> "Graph":
-        """One node per distinct name, numbered in order of first mention.
+        """Make a graph from facts, with one node for each distinct name.
 
         Args:
-            triples: each is (head, relation, tail), or a dict with such keys, in any order.
+            triples: The facts. Each is (head, relation, tail), or a dict with those keys.
 
         Returns:
-            The graph, with its edges in the order given.
+            The `Graph`, with its nodes in order of first mention and its edges in the order given.
 
         Example:
-            >>> Graph.from_triples([("Tea Again", "directed_by", "Ada")]).nodes
-            ('Tea Again', 'Ada')
+            >>> wb.Graph.from_triples([("Emma", "written_by", "Jane Austen")]).nodes
+            ('Emma', 'Jane Austen')
         """
         index: dict[str, int] = {}
         edges = tuple(
@@ -53,6 +64,7 @@ class Graph:
 
     @property
     def triples(self) -> list[Triple]:
+        """The edges as (head, relation, tail), with the nodes' names in place of their positions."""
         return [
             (self.nodes[head], relation, self.nodes[tail]) for head, relation, tail in self.edges
         ]
@@ -79,7 +91,18 @@ def _in_order(triple: Sequence[str] | Mapping[str, str]) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class QuestionAnswer:
-    """A training pair about one passage. `full_answer` is the answer as a sentence, if given."""
+    """A question and its answer about one passage, on which that passage's adapter is trained.
+
+    Args:
+        question: A question that the passage answers.
+        answer: The short answer. Training drops a pair whose answer does not occur in the passage.
+        full_answer: The answer as a sentence, if the source has one. It is kept, but not trained
+            on.
+
+    Example:
+        >>> pair = wb.QuestionAnswer("Who wrote Emma?", "Jane Austen")
+        >>> passage = wb.Passage("emma-1", "Jane Austen wrote Emma.", pairs=(pair,))
+    """
 
     question: str
     answer: str
@@ -89,7 +112,21 @@ class QuestionAnswer:
 
 @dataclass(frozen=True)
 class Passage:
-    """A piece of a document. Passages with the same non-empty title count as related."""
+    """A piece of a document, as the evidence of an example or as what an adapter is trained on.
+
+    Args:
+        id: A name that no other passage has. The passage's adapter gets the same id.
+        text: The passage itself.
+        title: The article that it is from. Passages with one title count as related, so a test
+            never gives one of them as the unrelated stand-in for another.
+        rewrites: The same facts in other words, to train its adapter on.
+        pairs: Questions and answers about it, to train its adapter on. `wb.adapters.augment` writes
+            both these and the rewrites.
+
+    Example:
+        >>> passage = wb.Passage("emma-1", "Jane Austen wrote Emma.", title="Emma")
+        >>> example = wb.Example("q1", "Who wrote Emma?", ("Jane Austen",), passages=(passage,))
+    """
 
     id: str
     text: str
@@ -104,7 +141,19 @@ class Passage:
 
 @dataclass(frozen=True)
 class Counterfactual:
-    """Passages edited to support another answer than the true one."""
+    """An example's passages, edited to support another answer than the true one.
+
+    The edit tests and `wb.adapters.conflict` use it to see whether the model's answer follows the
+    evidence.
+
+    Args:
+        passages: The edited passages. Give them ids of their own, as each needs its own adapter.
+        answers: The answers that they support.
+
+    Example:
+        >>> edited = wb.Passage("emma-1-edited", "Mary Shelley wrote Emma.", title="Emma")
+        >>> counterfactual = wb.Counterfactual((edited,), ("Mary Shelley",))
+    """
 
     passages: tuple[Passage, ...]
     answers: tuple[str, ...]
@@ -112,12 +161,27 @@ class Counterfactual:
 
 @dataclass(frozen=True)
 class Example:
-    """A question, its accepted answers (the canonical one first), and its evidence.
+    """A question with its right answers and its evidence, which is a graph, passages or both.
 
-    Examples that share a `group` or a graph never land on different sides of a split.
-    `split` is set only where the source fixes it. `meta` holds JSON values, such as the type.
-    A soft-token model must give all `answers`, except those listed in `meta["alias_answers"]`,
-    which are other names for them. With passages, any one of the `answers` is right.
+    Args:
+        id: A name that no other example of the data set has.
+        question: The whole text that the model is asked, with any instruction.
+        answers: The right answers, with the canonical one first. A model that reads the graph must
+            give all of them, except those that `meta["alias_answers"]` lists as other names. With
+            passages, any one of them is right.
+        graph: The facts, as a `wb.Graph`.
+        passages: The `wb.Passage` objects, with the most relevant first.
+        counterfactual: Edited passages that support another answer, if you have them.
+        group: A name for related examples, such as the entity that they ask about. Examples that
+            share a group or a graph are never split between training and test.
+        split: "train", "validation" or "test", where the source fixes it. Set it for all examples
+            or for none.
+        meta: Anything else about it, as JSON values. Plain ones become labels to probe for.
+
+    Example:
+        >>> graph = wb.Graph.from_triples([("Emma", "written_by", "Jane Austen")])
+        >>> wb.Example("q1", "Who wrote Emma?", ("Jane Austen",), graph=graph, group="Emma").answers
+        ('Jane Austen',)
     """
 
     id: str

@@ -66,10 +66,12 @@ class Backbone:
 
     @property
     def device(self) -> torch.device:
+        """The device of the model's word embeddings, where its inputs go."""
         return self.hf_model.get_input_embeddings().weight.device
 
     @property
     def dtype(self) -> torch.dtype:
+        """The type of the model's numbers, such as `torch.float32`."""
         return self.hf_model.get_input_embeddings().weight.dtype
 
     @property
@@ -79,11 +81,16 @@ class Backbone:
 
     @property
     def n_layers(self) -> int:
+        """The number of blocks, which sites count from 0."""
         return len(self._blocks)
 
     @property
     def sites(self) -> list[str]:
-        """The names of all hook points, in the order in which they are computed."""
+        """The places where activations can be read and changed, in the order of computation.
+
+        They have TransformerLens's names, such as "blocks.3.hook_resid_post" for the residual
+        stream after block 3.
+        """
         return list(self._points.sites)
 
     @property

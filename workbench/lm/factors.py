@@ -18,7 +18,13 @@ _STACKED_VALUES = 2**21
 
 
 class LowRank(NamedTuple):
-    """The update `scale * b @ a` to one linear layer, in PEFT's orientation."""
+    """An adapter's update to the weight of one linear layer, which is `scale * b @ a`.
+
+    Attributes:
+        a: The [rank, inputs] factor, which PEFT calls `lora_A`.
+        b: The [outputs, rank] factor, which PEFT calls `lora_B`.
+        scale: The number that multiplies their product, usually LoRA's alpha over its rank.
+    """
 
     a: Float[Tensor, "rank inputs"]
     b: Float[Tensor, "outputs rank"]

@@ -38,30 +38,35 @@ def load_model(
     revision: str | None = None,
     paths: GivenPaths | None = None,
 ) -> LanguageModel:
-    """Open a decoder-only causal language model, and check on a short text what it supports.
+    """Open a decoder-only language model, and check on a short text what it supports.
 
     Args:
-        model: A hub name or a folder, of a model or a PEFT adapter. Or a loaded model, which may be
-            a `PeftModel` or quantised. That stays where and as it is, unless `device` or `dtype`
-            is given.
-        tokenizer: Needed with a loaded model, and otherwise the model's own.
-        device: By default a GPU if there is one.
-        dtype: "float32", "bfloat16" or "float16". By default bfloat16 on a GPU that has it, if its
-            measured error is under 0.1 nats a token, and else float32. A coarser choice warns.
-        prompt: "chat", "plain", "auto" for the chat template if the tokenizer has one, or
-            "g-retriever" for upstream's.
-        start_token: True adds the start token to every row that lacks it, and False to none.
-            "auto" follows the tokenizer for verbatim text and the template for a chat, and adds
-            it to the plain prompt.
-        device_map: Transformers' own, such as "auto", to spread a large model over several GPUs.
+        model: The Hugging Face hub name or the folder of a model or of a PEFT adapter. Or a model
+            that you have loaded, which may be a `PeftModel` or quantised. That is left as it is,
+            unless you give `device` or `dtype`.
+        tokenizer: Needed with a loaded model. Otherwise the model's own is the default.
+        device: Where to run it, such as "cpu" or "cuda:1". By default a GPU, if there is one.
+        dtype: "float32", "bfloat16" or "float16". The default is bfloat16 on a GPU that has it, if
+            that changes a token's log-probability by at most 0.1 nats, and else float32. A coarser
+            choice gives a warning.
+        prompt: How a question is put to the model. "chat" uses its chat template, and "plain" the
+            words "Question:" and "Answer:". "auto" is "chat" if the tokenizer has a template, and
+            else "plain". "g-retriever" is the prompt of G-Retriever's code.
+        start_token: True adds the start token to every input that lacks it, and False to none.
+            "auto" adds it to the plain prompt, follows the template in a chat, and follows the
+            tokenizer for text that is used verbatim.
+        device_map: Passed to Transformers, such as "auto" to spread a large model over several
+            GPUs.
         gradient_checkpointing: Train more slowly, in less memory.
         revision: A branch, tag or commit on the hub, such as Pythia's "step1000".
-        paths: Module paths for parts that are not found, or not as you mean them. "blocks" and
-            "final_norm" are paths in the model. "attention", "attention_out", "query_value",
-            "ffn_inputs", "ffn_down" and "ffn_out" are paths in a block.
+        paths: Module paths for parts of the model that are not found, or are not the ones you mean.
+            The keys "blocks" and "final_norm" take paths in the model. "attention",
+            "attention_out", "query_value", "ffn_inputs", "ffn_down" and "ffn_out" take paths in a
+            block.
 
     Returns:
-        The model, with `run`, `hooks`, `lens`, `sites` and `hf_model`.
+        A `LanguageModel`, which other functions take as `lm`. It has `run`, `hooks`, `lens`,
+        `sites` and `hf_model`.
 
     Example:
         >>> lm = wb.load_model("EleutherAI/pythia-70m")

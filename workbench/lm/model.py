@@ -26,35 +26,93 @@ from workbench.lm.watching import runs_user_code
 
 
 class LanguageModel(Backbone):
-    """Made by `load_model`. It leaves nothing on `hf_model` between calls.
+    """A language model from `wb.load_model`, which answers rows and lets you look inside it.
 
-    `token_budget` is the most tokens in one batch: it is halved when a GPU runs out of memory.
-    With `gradient_checkpointing`, training keeps one block's activations at a time.
+    Attributes:
+        hf_model: The Transformers model. No hook or adapter is left on it between calls.
+        tokenizer: Its tokenizer.
+        name: The name or folder that it was loaded from.
+        token_budget: The most tokens in one batch. Lower it to save memory. It is halved when a GPU
+            runs out.
+        gradient_checkpointing: Whether training keeps the activations of only one block at a time,
+            which is slower and takes less memory.
+
+    Example:
+        >>> lm.sites[:2]
+        ['soft_token', 'blocks.0.hook_resid_pre']
     """
 
     def run(self, rows: Iterable[Row], *, max_new_tokens: int = 32) -> pd.DataFrame:
-        """Each row's greedy `output`, and the `nll` of its answer in nats, summed over its tokens.
+        """Generate a greedy answer for each row, and measure how likely its right answer is.
 
-        With `max_new_tokens=0` nothing is generated.
+        Args:
+            rows: The `wb.Row` objects. They are batched for you, whatever their tokens and
+                adapters.
+            max_new_tokens: The longest output. With 0 nothing is generated, which is faster.
+
+        Returns:
+            A DataFrame with a line for each row, in order. It has the row's `id`, the `output`, and
+            the `nll`, which is minus the log-probability of the whole right answer, in nats (NaN if
+            the row has none). `prompt_tokens`, `answer_tokens` and `output_tokens` count tokens,
+            and `evidence_cut` and `answer_cut` say whether those texts were shortened.
+
+        Example:
+            >>> rows = [wb.Row(question="Where is Oslo?", answer=one) for one in ("Norway", "Peru")]
+            >>> lm.run(rows, max_new_tokens=4)[["output", "nll"]]
         """
         return run_rows(self, list(rows), max_new_tokens)
 
     def hooks(self, fwd_hooks: Iterable[Hook]) -> AbstractContextManager[None]:
-        """Within a `with` block, call `function(activation, hook)` at each (site, function).
+        """Read or change activations within a `with` block, as with TransformerLens's hooks.
 
-        Sites may have wildcards. Activations are [row, column, width], padding included; to edit
-        a position by its meaning, put an `Edit` on the row. In `run`, an edit of the last column
-        acts at the prompt's end and at each later token, for the output and the NLL alike.
+        A hook gets a whole batch, as [row, column, width] with its padding. To change a part of the
+        prompt by its meaning, put a `wb.Edit` on the row instead. In `run`, a change of the last
+        column acts at the prompt's end and at each later token, for the output and the NLL alike.
+
+        Args:
+            fwd_hooks: Pairs of a site and a function. A site is one of `sites`, and may have
+                wildcards. The function is called as `function(activation, hook)`, and returns new
+                activations, or None to leave them.
+
+        Returns:
+            A context manager, which removes the hooks at the end of the block.
+
+        Example:
+            >>> def halve(activation, hook):
+            ...     return activation / 2
+            >>> with lm.hooks([("blocks.*.hook_mlp_out", halve)]):
+            ...     halved = lm.run([wb.Row(question="Where is Oslo?", answer="Norway")])
         """
         return self._points.attached(fwd_hooks)
 
     def lens(self, residual: Float[Tensor, "... width"]) -> Float[Tensor, "... vocabulary"]:
-        """The logits if this were the last layer's residual stream."""
+        """Read a layer's residual stream as a prediction of the next token. This is the logit lens.
+
+        Args:
+            residual: A tensor of residual states, whose last axis has the model's width.
+
+        Returns:
+            The logits that the model would give if these states came out of its last block. The
+            last axis is the vocabulary.
+
+        Example:
+            >>> import torch
+            >>> site = "blocks.1.hook_resid_post"
+            >>> states = torch.tensor(wb.capture(lm, ["The capital of France is"], site)[site])
+            >>> lm.tokenizer.decode(lm.lens(states).argmax(dim=-1))
+        """
         with frozen(self):
             return unembed(self, final_norm(self, residual))
 
     def bridge(self) -> Any:
-        """A TransformerLens `TransformerBridge` that shares this model's weights."""
+        """Make a TransformerLens model that shares this one's weights, for code that needs one.
+
+        It is checked to give the same logits. Models with PEFT layers or quantised weights are
+        refused.
+
+        Returns:
+            A `TransformerBridge`.
+        """
         from transformer_lens.model_bridge import TransformerBridge
 
         if adapter_state(self.hf_model) or is_quantised(self.hf_model):
@@ -94,7 +152,15 @@ class LanguageModel(Backbone):
 
     @torch.no_grad()
     def word_embeddings(self) -> Float[Tensor, "vocabulary width"]:
-        """In the units of a soft token: as the embedding module gives them, which Gemma's scales."""
+        """Get the embedding of every token of the vocabulary, to compare soft tokens with.
+
+        Returns:
+            A [vocabulary, width] tensor, in float32 on the CPU. It is in the units of a soft token,
+            so it includes any factor that the embedding module applies, as Gemma's does.
+
+        Example:
+            >>> lm.word_embeddings().norm(dim=1).median()
+        """
         table = self.hf_model.get_input_embeddings()
         words = torch.arange(min(len(self.tokenizer), len(table.weight)), device=self.device)
         return table(words).float().cpu()

@@ -22,7 +22,22 @@ TOKEN_PLACES = get_args(TokensAt)
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """Change one site's activations, given as [position, width], at one part of the prompt."""
+    """A change to the model's activations in one row, at one place in the model and in the prompt.
+
+    Put it among the `edits` of a `wb.Row`. Other rows of the batch are not affected.
+
+    Args:
+        site: Where in the model, such as "blocks.1.hook_resid_post". It can be any of `lm.sites`
+            but "soft_token". To change that, give the row other `soft_tokens`.
+        at: Where in the prompt. One of "soft_token", "evidence", "question", "template" (the fixed
+            words around those), "last_prompt" (its last token) and "prompt" (all of it).
+        change: A function from the activations there, a [position, width] tensor, to new ones of
+            that shape.
+
+    Example:
+        >>> silence = wb.Edit("blocks.0.hook_mlp_out", "question", lambda values: 0 * values)
+        >>> lm.run([wb.Row(question="Who wrote Emma?", answer="Jane Austen", edits=(silence,))])
+    """
 
     site: str
     at: str
@@ -36,13 +51,34 @@ class Edit:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Row:
-    """One input, laid out as: start of prompt, soft tokens, evidence, question.
+    """One input for `lm.run`: a question, with any evidence as text, soft tokens or adapters.
 
-    `reply_start` is put into a chat model's mouth, and `answer` is the text after it whose
-    likelihood is scored. The updates of the `adapters` are summed. `evidence_limit` and
-    `answer_limit` cut the evidence and the answer to that many tokens.
-    With `verbatim`, no template is applied and the texts are used as they are.
-    `tokens_at="end"` puts the soft tokens after the whole prompt, just before the answer.
+    The prompt is laid out as the start of the template, the soft tokens, the evidence and the
+    question. A row is immutable, so change one with `dataclasses.replace`.
+
+    Args:
+        id: A name, which the table of results repeats.
+        question: The text that the model is asked.
+        evidence: Text that goes before the question. If the row is too long for the model, only
+            this is cut.
+        reply_start: Words with which a chat model's reply is made to begin, such as "The answer
+            is".
+        answer: The right answer, whose likelihood is scored. With None, the model only generates.
+        soft_tokens: Vectors that the model reads in place of words, as a [slot, width] tensor.
+        soft_prompt: More such vectors, which go before the soft tokens. They count as part of the
+            template, so interventions on the soft tokens leave them alone.
+        adapters: LoRA adapters, such as those of `bank.of(passages)`. Their updates are summed, and
+            apply to this row alone.
+        edits: `wb.Edit` objects that change this row's activations.
+        evidence_limit: Cut the evidence to this many tokens.
+        answer_limit: Score only this many tokens of the answer.
+        verbatim: Use the texts as they are, with no prompt or chat template.
+        tokens_at: "start" puts the soft tokens before the text. "end" puts them after the whole
+            prompt, just before the answer.
+
+    Example:
+        >>> row = wb.Row(question="Who wrote it?", evidence="Emma is by Austen.", answer="Austen")
+        >>> lm.run([row])[["output", "nll"]]
     """
 
     id: str = ""
@@ -68,6 +104,7 @@ class Row:
 
     @property
     def slots(self) -> int:
+        """The number of soft tokens in the row."""
         return 0 if self.soft_tokens is None else len(self.soft_tokens)
 
     @property

@@ -31,20 +31,32 @@ _PAIR = re.compile(
 
 
 def augment(data: Iterable[Example], writer: Writer | None, *, pairs: int = 3) -> Dataset:
-    """Give each passage one rewrite and up to `pairs` question-answer pairs, replacing any it has.
+    """Have a model write what each passage's adapter is trained on: a rewrite, and questions.
+
+    These replace any rewrites and pairs that the passages have. A pair whose answer is not in the
+    passage is dropped. Nothing checks that a rewrite is true, so read some. To keep the replies
+    with an audit, give the writer to `wb.audit_parametric` as `augment` instead.
 
     Args:
-        data: examples with passages. The writer sees only the passages.
-        writer: a chat model from `load_model`, any function from a prompt to its reply, or None to
-            strip the augmentation. A model's replies are cached on this machine.
-        pairs: how many to ask for.
+        data: Examples with passages. The writer sees only the passages, counterfactual ones
+            included.
+        writer: A chat model from `wb.load_model`, whose replies are cached on this machine, or a
+            function from a prompt to its reply. None removes all rewrites and pairs.
+        pairs: How many pairs of a question and its answer to ask for, for each passage.
 
     Returns:
-        The examples, whose last note counts what was kept. To keep the augmentation with an audit,
-        so that it resumes anywhere, give the writer to `wb.audit_parametric` as `augment=`.
+        A `Dataset` of the examples with their augmented passages. Its last note counts what was
+        kept.
 
     Example:
-        >>> wb.adapters.augment(data[:2], lm).passages[0].pairs
+        >>> def writer(prompt):  # In place of a call to a hosted model.
+        ...     if prompt.startswith("Rewrite"):
+        ...         return "Emma is a novel by Austen."
+        ...     return "Question: Whose novel is Emma? Answer: Austen"
+        >>> passage = wb.Passage("emma", "Austen wrote Emma.")
+        >>> example = wb.Example("q1", "Who wrote Emma?", ("Austen",), passages=(passage,))
+        >>> wb.adapters.augment([example], writer).passages[0].pairs[0].question
+        'Whose novel is Emma?'
     """
     return augment_logged(data, writer, pairs, None)
 

@@ -13,9 +13,21 @@ from workbench.parametric.merging import merge
 
 
 class Bank(Mapping[str, Adapter]):
-    """`training` has each adapter's steps, first and last loss and seconds, if it was trained here.
+    """A set of LoRA adapters, as a mapping from each one's id to the adapter.
 
-    `merge_rule` is how its adapters were made to be combined.
+    It comes from `wb.parameterize`, `wb.load_adapters` or a hypernetwork. An adapter has the id of
+    its passage, if that is known, and is read only when it is used.
+
+    Attributes:
+        passages: A dict from each adapter's id to the passage that it was made from, where known.
+        training: A DataFrame with each adapter's steps, first and last loss, and seconds, and
+            whether its passage was cut. None if the adapters were not trained here.
+        merge_rule: How `of` combines several adapters, by a rule of `wb.adapters.merge`.
+
+    Example:
+        >>> bank = wb.parameterize(lm, [wb.Passage("emma", "Austen wrote Emma.")], steps=2)
+        >>> bank.training[["first_loss", "last_loss"]]
+        >>> lm.run([wb.Row(question="Who wrote Emma?", answer="Austen", adapters=(bank["emma"],))])
     """
 
     def __init__(
@@ -35,6 +47,7 @@ class Bank(Mapping[str, Adapter]):
 
     @property
     def ids(self) -> list[str]:
+        """The adapters' ids, in order."""
         return list(self._adapters)
 
     def __getitem__(self, key: str) -> Adapter:
@@ -52,7 +65,21 @@ class Bank(Mapping[str, Adapter]):
         return len(self._adapters)
 
     def of(self, passages: Iterable[Passage]) -> tuple[Adapter, ...]:
-        """The adapters of these passages, for a row."""
+        """Get the adapters of some passages, to put on a `wb.Row`.
+
+        Args:
+            passages: The passages. It is an error if the bank lacks one, or has another text under
+                its id.
+
+        Returns:
+            A tuple with an adapter for each passage, whose updates a row sums. If `merge_rule` is
+            not "sum", it holds the one merged adapter.
+
+        Example:
+            >>> example = wb.load_data("demo")[0]
+            >>> bank = wb.parameterize(lm, [example], steps=2)
+            >>> row = wb.adapters.question_row(example, adapters=bank.of(example.passages))
+        """
         passages = list(passages)
         if missing := [passage.id for passage in passages if passage.id not in self]:
             raise UnknownKeyError(
@@ -75,6 +102,11 @@ class Bank(Mapping[str, Adapter]):
         )
 
     def bytes_per_adapter(self) -> int:
+        """Measure what an adapter takes to store.
+
+        Returns:
+            The size of the first adapter's factors, in bytes.
+        """
         return sum(
             update.a.nbytes + update.b.nbytes
             for update in next(iter(self.values())).factors().values()

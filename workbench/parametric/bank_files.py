@@ -123,12 +123,25 @@ def load_adapters(
     passages: Dataset | Mapping[str, Passage] | None = None,
     check_base: bool = True,
 ) -> Bank:
-    """Open a bank from `parameterize`, or any folder tree of PEFT LoRA adapters.
+    """Open a stored bank, or any folder tree of PEFT LoRA adapters. The model is not loaded.
 
-    A PEFT adapter's id is its folder's path in the tree. `passages` ties such adapters to passages,
-    whose ids they then take: a dict by adapter id, or a data set for folders that are named after
-    its passages' ids or laid out as P-RAG's data_N/passage_M. `check_base=False` lets PEFT adapters
-    run on a model whose name differs from the one that they record.
+    Args:
+        path: The folder that was given as `out` to `wb.parameterize`. Or a folder with PEFT
+            adapters in it or below it, each of which gets its path in the tree as its id.
+        passages: For PEFT adapters, the passages that they were trained on, whose ids they then
+            take. A dict from each adapter's id to its passage. Or a data set, if the folders are
+            named after its passages' ids, or laid out as P-RAG's `data_N/passage_M`.
+        check_base: With False, PEFT adapters may run on a model whose name is not the one that they
+            record.
+
+    Returns:
+        A `Bank`, which maps each id to its adapter.
+
+    Example:
+        >>> passages = [wb.Passage("emma", "Austen wrote Emma.")]
+        >>> trained = wb.parameterize(lm, passages, steps=2, out="banks/novels")
+        >>> wb.load_adapters("banks/novels").ids
+        ['emma']
     """
     root = Path(path).expanduser().resolve()
     if is_stored_bank(root):

@@ -22,7 +22,7 @@ from workbench.lm.trained_on import changed_prompts
 from workbench.parametric.augmentation import checked_pairs
 from workbench.parametric.bank import Bank
 from workbench.parametric.bank_files import open_shards, shard_paths, write_shard
-from workbench.parametric.bank_settings import BankSettings, bank_settings
+from workbench.parametric.bank_settings import BankSettings, bank_settings, lists_bank_settings
 from workbench.parametric.cohort import count_tokens, train_cohort
 from workbench.parametric.samples import schedule, training_rows
 from workbench.store.contents import REPAIR_ADVICE, DamagedFileError, interpreting
@@ -31,6 +31,7 @@ from workbench.store.matching import check_same_inputs
 from workbench.store.outdated import mixing_error, warn_of_changes
 
 
+@lists_bank_settings
 def parameterize(
     lm: LanguageModel,
     data: Iterable[Example] | Iterable[Passage],
@@ -41,11 +42,31 @@ def parameterize(
     together: int = 16,
     **settings: Any,
 ) -> Bank:
-    """Train P-RAG's adapter for every passage of a data set, or for a list of passages.
+    """Train a small LoRA adapter for each passage, as parametric RAG (P-RAG) does.
 
-    `preset` is "cpu" or "paper", and other keywords override it (docs/parametric.md). `together`
-    adapters share each batch, which changes speed and memory but not the result. With `out` the
-    bank resumes, and a later call with other passages and the same settings adds to it.
+    An adapter updates the model's feed-forward layers, and the model itself is not changed. It is
+    trained on its passage's rewrites and question-answer pairs. A passage without pairs is trained
+    as plain text, which is weaker; `wb.adapters.augment` writes some.
+
+    Args:
+        lm: The language model, from `wb.load_model`.
+        data: Examples, whose passages are used, or `wb.Passage` objects. With examples, any
+            training pair that asks one of their questions is dropped.
+        out: A folder to keep the adapters in. An interrupted call resumes there, and a later call
+            with other passages and the same settings adds to it. Without one, they are temporary.
+        preset: "cpu" is short enough for a laptop. "paper" has P-RAG's settings.
+        seed: Fixes the initial factors, which all adapters share, and the order of the samples.
+        together: How many adapters share a batch. It changes speed and memory, but not the result.
+        **settings: Any of the keyword arguments below, which override the preset.
+
+    Returns:
+        A `Bank`, which maps each passage's id to its adapter.
+
+    Example:
+        >>> people = wb.load_data("demo")[:4]
+        >>> bank = wb.parameterize(lm, people, rank=4, steps=2)
+        >>> len(bank) == len(people.passages)
+        True
     """
     check_lm(lm)
     check_counts(together=together)

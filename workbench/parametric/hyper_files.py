@@ -40,7 +40,23 @@ def store_hypernetwork(result: Hypernetwork, folder: OpenFolder) -> None:
 
 
 def load_hypernetwork(path: PathLike, *, lm: LanguageModel | None = None) -> Hypernetwork:
-    """Reopen a trained hypernetwork, without its bank. Pass `lm` to reuse a loaded model, or if moved."""
+    """Reopen a hypernetwork that `train_hypernetwork` stored. Its bank is not needed.
+
+    Args:
+        path: The folder that was given as `out`.
+        lm: The language model that it was trained for, if that is already loaded or has moved. By
+            default it is loaded by its stored name.
+
+    Returns:
+        The `Hypernetwork`.
+
+    Example:
+        >>> bank = wb.parameterize(lm, wb.load_data("demo")[:4], steps=2)
+        >>> trained = wb.adapters.train_hypernetwork(lm, bank, warmup_steps=5, steps=1, out="hyper")
+        >>> network = wb.adapters.load_hypernetwork("hyper", lm=lm)
+        >>> network.adapters([wb.Passage("emma", "Austen wrote Emma.")]).ids
+        ['emma']
+    """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "hypernetwork")
     lm = stored_model(folder, manifest, lm)

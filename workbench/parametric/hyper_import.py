@@ -21,19 +21,23 @@ _SECOND_NAME = re.compile(r"([AB])_hypernet\.linear([12])\.")
 
 
 def import_dyprag(checkpoint: PathLike, lm: LanguageModel) -> Hypernetwork:
-    """Open a hypernetwork that DyP-RAG's train_dyprag.py saved.
+    """Open a hypernetwork that DyP-RAG's own `train_dyprag.py` saved.
+
+    This follows DyP-RAG's source, and has not met a published checkpoint.
 
     Args:
-        checkpoint: a file such as epoch_0.pt. No code in it is run.
-        lm: the model that it was trained for. The file does not name it, so only shapes are checked.
+        checkpoint: A file such as `epoch_0.pt`. No code in it is run.
+        lm: The language model that it was trained for. The file does not name it, so only shapes
+            are checked.
 
     Returns:
-        A hypernetwork of the published form. As upstream, its updates are not scaled by alpha/r, and
-        a question's are merged by "average_factors". It does not know its training passages.
+        A `Hypernetwork` of the published form. As in DyP-RAG, its updates are not scaled by alpha
+        over rank, and a question's adapters are merged by "average_factors". It does not know its
+        training passages, so keep those out of your tests yourself.
 
     Example:
-        >>> network = wb.adapters.import_dyprag("epoch_0.pt", lm)
-        >>> wb.adapters.arms(lm, data, bank, dynamic=network.adapters(data.passages))
+        >>> network = wb.adapters.import_dyprag("epoch_0.pt", lm)  # doctest: +SKIP
+        >>> dynamic = network.adapters(wb.load_data("demo")[:8].passages)  # doctest: +SKIP
     """
     check_lm(lm)
     path = Path(checkpoint).expanduser()

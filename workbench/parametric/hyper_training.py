@@ -44,27 +44,40 @@ def train_hypernetwork(
     out: PathLike | None = None,
     form: str | None = None,
 ) -> Hypernetwork:
-    """Train DyP-RAG's hypernetwork on the adapters of `passages`, by default the whole bank.
+    """Train one network to make any passage's adapter, with no training for that passage (DyP-RAG).
+
+    It reads the language model's last hidden state of a passage, and learns to imitate a bank of
+    trained adapters. A warm-up fits their factors alone. The steps after it add the language-model
+    loss, and the KL divergence from the outputs under the bank's adapters.
 
     Args:
-        lm, bank: the model, and the trained adapters to imitate.
-        passages: those to train on. Leave some out, as it is only judged on others.
-        warmup_steps: these come first and fit the factors alone, which needs no language model.
-        steps, batch_size, learning_rate: for the steps with all three losses.
-        merge: how a question's adapters will be combined. They are so alike that their "sum"
-            overshoots. With "average_factors", updates are not scaled by alpha/r, as upstream.
-        max_passage_tokens: passages are cut to this many.
-        seed: fixes the initial weights and the batches.
-        out: a folder to keep it in. The same call or `load_hypernetwork` reopens it.
-        form: by default "workbench", which is ours. "published" is upstream's, whose warm-up
-            also goes by `batch_size` and `learning_rate`. docs/parametric.md compares them.
+        lm: The language model that the bank was trained on.
+        bank: The adapters to imitate.
+        passages: The passages to train on, by default all of the bank's. Leave some out, as it
+            makes adapters only for others.
+        steps: The number of steps with all three losses.
+        warmup_steps: The number of steps before those, which are quick as they run no language
+            model.
+        batch_size: The number of passages in each of the `steps`.
+        learning_rate: The learning rate of the `steps`.
+        merge: How its adapters for one question will be combined, by a rule of `wb.adapters.merge`.
+            They are so alike that their "sum" overshoots. "average_factors" is DyP-RAG's rule.
+        max_passage_tokens: A passage is cut to this many tokens.
+        seed: Fixes the initial weights and the batches.
+        out: A folder to keep it in. The same call, or `load_hypernetwork`, reopens it.
+        form: By default "workbench", our own form, which predicts how an adapter departs from the
+            bank's mean. "published" is DyP-RAG's network, whose warm-up also goes by `batch_size`
+            and `learning_rate`.
 
     Returns:
-        A hypernetwork, with `adapters(passages)` and `relative_error(bank, passages)`.
+        A `Hypernetwork`, with `adapters(passages)` and `relative_error(bank, passages)`.
 
     Example:
-        >>> known, unseen = data.passages[:40], data.passages[40:]
-        >>> wb.adapters.train_hypernetwork(lm, bank, passages=known).relative_error(bank, unseen)
+        >>> people = wb.load_data("demo")[:8]
+        >>> bank = wb.parameterize(lm, people, steps=2)
+        >>> known, unseen = people.passages[:-3], people.passages[-3:]
+        >>> network = wb.adapters.train_hypernetwork(lm, bank, passages=known, steps=1)
+        >>> network.relative_error(bank, unseen)
     """
     form = form or workers.on_main(lambda: stored_form(out)) or "workbench"
     check_choice("form", form, FORMS)

@@ -74,10 +74,17 @@ def error_of_the_mean(bank: Bank, known: Sequence[Passage], unseen: Iterable[Pas
 
 
 class Hypernetwork:
-    """Made by `train_hypernetwork`, `load_hypernetwork` or `import_dyprag`.
+    """A network that makes an adapter for a passage that it has never seen, as in DyP-RAG.
 
-    `history` has its three losses by step. `merge_rule` is how the adapters that it makes are
-    combined, and `form` is "workbench", "published" or "0.1.0".
+    It comes from `train_hypernetwork`, `load_hypernetwork` or `import_dyprag` in `wb.adapters`.
+
+    Attributes:
+        lm: The language model that it reads passages with, and makes adapters for.
+        history: A DataFrame of its training losses by step. It is empty for an imported network.
+        merge_rule: How its adapters for one question are combined, by a rule of
+            `wb.adapters.merge`.
+        form: Its architecture. "workbench" is ours, "published" is DyP-RAG's, and "0.1.0" is that
+            release's.
     """
 
     def __init__(
@@ -98,10 +105,26 @@ class Hypernetwork:
 
     @property
     def bytes(self) -> int:
+        """The size of its weights, in bytes."""
         return sum(weight.nbytes for weight in self._network.state_dict().values())
 
     def adapters(self, passages: Iterable[Passage]) -> Bank:
-        """A bank for passages that it was not trained on. Factors are computed when used."""
+        """Make adapters for new passages.
+
+        Args:
+            passages: The passages. One that the network was trained on is refused, as it would
+                flatter the network.
+
+        Returns:
+            A `Bank`, which `wb.adapters.arms` takes as `dynamic`. Its factors are computed when
+            they are used.
+
+        Example:
+            >>> bank = wb.parameterize(lm, wb.load_data("demo")[:4], steps=2)
+            >>> network = wb.adapters.train_hypernetwork(lm, bank, warmup_steps=5, steps=1)
+            >>> network.adapters([wb.Passage("emma", "Austen wrote Emma.")]).ids
+            ['emma']
+        """
         passages = list(passages)
         if seen := [passage.id for passage in passages if fingerprint(passage.text) in self._seen]:
             raise WorkbenchError(
@@ -127,10 +150,19 @@ class Hypernetwork:
         )
 
     def relative_error(self, bank: Bank, passages: Iterable[Passage]) -> float:
-        """On unseen passages, its updates' squared error over the trained updates' squared norm.
+        """Measure how near its adapters come to trained ones, on passages that it has not seen.
 
-        1 is no better than no adapter. Raw factors would flatter it, as all share their initial A.
-        Its factors are judged at the trained ones' scale, which "average_factors" does not apply.
+        This compares updates and not raw factors, which would flatter it, as all adapters start
+        from the same A. Its factors are judged at the trained ones' scale, which "average_factors"
+        does not apply.
+
+        Args:
+            bank: Trained adapters for those passages.
+            passages: Passages that the network was not trained on.
+
+        Returns:
+            The squared distance between its updates and the trained ones, over the trained ones'
+            squared norm. 0 is a perfect match, and 1 is no better than no adapter.
         """
         made = self.adapters(passages)
         return relative_error((made[key].factors(), bank[key].factors()) for key in made)

@@ -18,11 +18,23 @@ MERGE_RULES = ("sum", "mean", "average_factors")
 def merge(
     adapters: Iterable[Adapter], *, weights: Sequence[float] | None = None, rule: str = "sum"
 ) -> Adapter:
-    """Several adapters as one.
+    """Combine several adapters into one.
 
-    "sum" adds the scaled updates exactly, as P-RAG does and as a row does with its adapters.
-    "mean" divides that by their number.
-    "average_factors" is DyP-RAG's rule: A and B are averaged apart, and alpha/r is not applied.
+    Args:
+        adapters: Adapters for the same language model.
+        weights: A factor for each adapter, with the rule "sum".
+        rule: "sum" adds their updates exactly, as P-RAG does and as a row does with its adapters.
+            "mean" divides that sum by their number. "average_factors" is DyP-RAG's rule, which
+            averages the matrices A and B separately and does not scale by alpha over rank.
+
+    Returns:
+        One `Adapter`, for a `wb.Row` or for `write_peft`.
+
+    Example:
+        >>> passages = [wb.Passage("emma", "Emma is rich."), wb.Passage("kim", "Kim is poor.")]
+        >>> bank = wb.parameterize(lm, passages, steps=2)
+        >>> wb.adapters.merge(bank.values(), weights=[1.0, 0.5]).id
+        'emma+kim'
     """
     check_choice("merge rule", rule, MERGE_RULES)
     parts = list(adapters)

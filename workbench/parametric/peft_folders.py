@@ -66,6 +66,21 @@ def read_peft(folder: Path, name: str, *, check_base: bool) -> Adapter:
 
 
 def write_peft(adapter: Adapter, folder: PathLike) -> Path:
+    """Save an adapter as a folder that PEFT loads.
+
+    Args:
+        adapter: An adapter of a bank, or one from `merge`.
+        folder: Where to write it. A folder that already holds something is refused.
+
+    Returns:
+        The folder's path.
+
+    Example:
+        >>> bank = wb.parameterize(lm, [wb.Passage("emma", "Austen wrote Emma.")], steps=2)
+        >>> folder = wb.adapters.write_peft(bank["emma"], "peft/emma")
+        >>> sorted(file.name for file in folder.iterdir())
+        ['adapter_config.json', 'adapter_model.safetensors']
+    """
     target, factors = Path(folder).expanduser(), adapter.factors()
     if target.is_file() or any(target.glob("*")):
         raise WorkbenchError(

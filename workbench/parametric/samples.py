@@ -14,7 +14,25 @@ REPLY_START = "The answer is"
 def question_row(
     example: Example, *, passages: Iterable[Passage] = (), adapters: Iterable[Adapter] = ()
 ) -> Row:
-    """The example's question, with these passages as text and these adapters in the weights."""
+    """Turn an example into an input for `lm.run`, with the prompt that adapters are trained under.
+
+    The row has no evidence but what you give here. A chat model's reply is begun with "The answer
+    is", as in P-RAG.
+
+    Args:
+        example: The example, whose id, question and first answer the row gets.
+        passages: Passages to put in the prompt as text.
+        adapters: Adapters to apply, such as `bank.of(example.passages)`.
+
+    Returns:
+        A `wb.Row`.
+
+    Example:
+        >>> example = wb.load_data("demo")[0]
+        >>> closed_book = wb.adapters.question_row(example)
+        >>> open_book = wb.adapters.question_row(example, passages=example.passages)
+        >>> lm.run([closed_book, open_book], max_new_tokens=4)[["output", "nll"]]
+    """
     return Row(
         id=example.id,
         question=example.question,

@@ -61,11 +61,24 @@ def whole_shards(folder: Path, widths: Mapping[str, int]) -> dict[Path, np.ndarr
 
 
 class Cache(Mapping[str, np.ndarray]):
-    """A mapping from site to a [row, width] float32 array, read from disk when asked for.
+    """Stored activations, as a mapping from each site to a [row, width] array of float32.
 
-    A row is an example, or one of its tokens if captured with `each_token`. `labels` describes
-    the rows and is indexed by `ids`; rows that share one of `groups` belong in the same fold.
-    Under a swap that depends on the label, so there are only the columns "group" and "donor_group".
+    It comes from `wb.capture`, `wb.as_cache` or `wb.load_cache`, and goes to `probes.sweep`,
+    `wb.geometry` and `wb.explore`. A site is read from disk each time that you ask for it. A row is
+    an example, or one of its tokens if it was captured with `each_token=True`.
+
+    Attributes:
+        labels: A DataFrame that describes the rows, indexed by their ids. `probes.sweep` takes its
+            columns by name.
+        widths: The width of each site's array.
+        path: The cache's folder.
+        setup: What the activations were computed from.
+
+    Example:
+        >>> cache = wb.capture(model, data, "soft_token")
+        >>> cache["soft_token"].shape == (len(data), lm.width)
+        True
+        >>> cache.labels[["question", "answer", "split"]]
     """
 
     def __init__(self, path: Path, *, keep_alive: Any = None) -> None:
@@ -98,10 +111,16 @@ class Cache(Mapping[str, np.ndarray]):
 
     @property
     def ids(self) -> list[str]:
+        """The rows' ids, in the order of the arrays."""
         return list(self.labels.index)
 
     @property
     def groups(self) -> np.ndarray:
+        """A key for each row. Related rows share one, and a probe keeps them in one fold.
+
+        A cache that was captured under a swap raises an error here, as each of its rows mixes two
+        examples. Choose `labels["group"]` or `labels["donor_group"]`, by whose label you probe.
+        """
         return self._groups_for(None)
 
     def _groups_for(self, label: str | None) -> np.ndarray:
@@ -147,7 +166,19 @@ class Cache(Mapping[str, np.ndarray]):
 
 
 def load_cache(path: PathLike) -> Cache:
-    """Open a finished cache. This needs neither the model nor torch."""
+    """Open activations that were stored earlier. This needs neither the model nor torch.
+
+    Args:
+        path: The folder that was given as `out` to `wb.capture` or `wb.as_cache`.
+
+    Returns:
+        The `Cache`, a mapping from each site to a [row, width] array.
+
+    Example:
+        >>> cache = wb.capture(lm, ["Oslo", "Lima"], "blocks.1.hook_resid_post", out="caches/towns")
+        >>> list(wb.load_cache("caches/towns"))
+        ['blocks.1.hook_resid_post']
+    """
     cache = Cache(Path(path).expanduser().absolute())
     warn_of_changes(cache.path, "cache", cache_changes(cache._manifest, cache.labels))
     return cache

@@ -41,21 +41,28 @@ def import_g_retriever(
     text_encoder: PathLike = PAPER_TEXT_ENCODER,
     stage_1: PathLike | None = None,
 ) -> GraphModel:
-    """Open a checkpoint of G-Retriever, or of Di Francesco et al., as a model to audit.
+    """Open a checkpoint of G-Retriever's code, or of Di Francesco et al.'s, as a model to audit.
+
+    No code in the file is run, and every key and shape must fit. This has not met a published
+    checkpoint, so check that the audit's `real` score is the one that you measured with that code.
 
     Args:
-        checkpoint: the .pth file. Its `model_name` decides the architecture.
-        lm: the model that it was trained for, loaded with prompt="g-retriever".
-        data: it must say which examples were trained on: by its own splits, or as `Splits`.
-        text_encoder: what embedded the nodes, edges and questions.
-        stage_1: for a two-stage checkpoint, the file that ALIGN_CKPT named, which holds its encoder.
+        checkpoint: The .pth file. The `model_name` in its config decides the architecture.
+        lm: The language model that it was trained for, loaded with `prompt="g-retriever"`.
+        data: The examples, with the split that it was trained on. Load them with `upstream=True` or
+            from a folder of splits, or pass the result of `data.split()` on such data.
+        text_encoder: The name or folder of the Sentence Transformers model that embedded its nodes,
+            edges and questions.
+        stage_1: For a two-stage checkpoint, the file that holds its graph network, which
+            `ALIGN_CKPT` named in training.
 
     Returns:
-        A model like those of `wb.train`, with no history.
+        A model like those of `wb.train`, with an empty `history`.
 
     Example:
-        >>> data = wb.load_data("dataset/webqsp", questions="webqsp", upstream=True)
-        >>> wb.audit(wb.import_g_retriever("checkpoint_best.pth", lm, data))
+        >>> lm = wb.load_model("meta-llama/Llama-2-7b-hf", prompt="g-retriever")  # doctest: +SKIP
+        >>> data = wb.load_data("train_dev.tsv", upstream=True)  # doctest: +SKIP
+        >>> model = wb.import_g_retriever("checkpoint_best.pth", lm, data)  # doctest: +SKIP
     """
     check_lm(lm)
     if prompter_of(lm).style != "g-retriever":

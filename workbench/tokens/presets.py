@@ -66,13 +66,16 @@ def resolve_settings(
         check_choice("setting", name, [field.name for field in fields(Settings)][3:])
         if reason := why_inapplicable(name, method):
             raise WorkbenchError(reason)
-    values = _defaults(method, preset, text, overrides)
+    values = preset_values(method, preset, text, overrides)
     settings = Settings(method=method, text=text, seed=seed, **{**values, **overrides})
     _check_all_take_effect(settings, overrides)
     return settings
 
 
-def _defaults(method: str, preset: str, text: bool, overrides: dict[str, Any]) -> dict[str, Any]:
+def preset_values(
+    method: str, preset: str, text: bool, overrides: dict[str, Any]
+) -> dict[str, Any]:
+    """What takes the place of the defaults in `Settings`, before the `overrides` do."""
     always, on_cpu, in_paper = _BY_METHOD.get(method, ({}, {}, {}))
     values: dict[str, Any]
     if preset == "paper":

@@ -34,10 +34,34 @@ def wrap_pyg(
     graph_format: str = "csv",
     max_new_tokens: int = 32,
 ) -> OutsideModel:
-    """Make a `torch_geometric.llm.models.GRetriever` auditable.
+    """Prepare PyTorch Geometric's `GRetriever` for an audit.
 
-    `text_encoder` must be what embedded its nodes and edges in training, and `text` says whether it
-    got the graph as `additional_text_context`. Decoding is greedy.
+    It answers greedily, with its own prompt and its own `inference`. Tokens are read from, and put
+    back at, the output of its projector.
+
+    Args:
+        model: A trained `torch_geometric.llm.models.GRetriever` that has a graph network.
+        train: The examples that it was trained on.
+        test: The examples to audit.
+        text_encoder: What embedded its nodes and edges in training. The name or folder of a
+            Sentence Transformers model, or a function from texts to vectors.
+        text: Whether it was trained with the graph's text as `additional_text_context`.
+        graph_format: How that text was written, "csv" or "triples".
+        max_new_tokens: The longest output.
+
+    Returns:
+        A model for `wb.audit`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.llm.models import LLM, GRetriever
+        >>> from torch_geometric.nn import GAT
+        >>> llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct", num_params=1, dtype=torch.float32)
+        >>> retriever = GRetriever(llm, GAT(384, 64, num_layers=2))  # Load your weights into it.
+        >>> train, _, test = data.split()
+        >>> encoder = "sentence-transformers/all-MiniLM-L6-v2"
+        >>> mine = wb.wrap_pyg(retriever, train=train, test=test, text_encoder=encoder)
+        >>> wb.geometry(mine).cosine
     """
     if any(getattr(model, part, None) is None for part in ("gnn", "projector", "inference")):
         raise WorkbenchError("Expected a torch_geometric.llm.models.GRetriever with a GNN.")

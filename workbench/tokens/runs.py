@@ -42,10 +42,12 @@ from workbench.tokens.training_data import (
     warn_of_long_answers,
     warn_of_long_passages,
 )
+from workbench.tokens.training_help import lists_training_settings
 
 _CHECKPOINT = "checkpoint.safetensors"
 
 
+@lists_training_settings
 def train(
     method: str,
     lm: LanguageModel,
@@ -57,15 +59,44 @@ def train(
     seed: int = 0,
     **settings: Any,
 ) -> GraphModel:
-    """Train a soft token for a frozen language model.
+    """Train a network that turns an example's evidence into a soft token for a language model.
 
-    `method` is "g-retriever", "two-stage", "age", "amar", "age-amar", "grasp", "grounded",
-    "passage-token", "constant" or "question-only".
-    `data` is split by group with the seed, unless it comes from `data.split(...)`.
-    `text` puts the graph in the prompt too.
-    `preset` is "cpu" or "paper", and other keywords override its settings (docs/methods.md);
-    `encoder`, `pooler` and `projector` also take a module of your own, which is copied.
-    With `out`, an interrupted run resumes and a finished one is reopened.
+    A soft token is a vector that the model reads as if it were a word. The model's own weights stay
+    frozen, and the loss is that of the right answer. The weights that do best on the validation
+    split are kept.
+
+    Args:
+        method: How the token is made.
+
+            - "g-retriever": a graph network's node states, pooled and projected.
+            - "two-stage": the same, with the graph network trained beforehand and then frozen.
+            - "age": node states that are reconstructed from a few key nodes.
+            - "amar" and "age-amar": retrieved entities, relations and triples, gated by the
+              question.
+            - "grasp": a token for each entity, from attention along the edges.
+            - "grounded": the nodes that the question leads to. This method is our own.
+            - "passage-token": each passage's sentence embedding, projected, after xRAG.
+            - "constant" and "question-only": baselines that never see the evidence.
+
+        lm: The language model, from `wb.load_model`.
+        data: The examples, which are split by group with `seed`. To choose the split, pass the
+            result of `data.split(...)`.
+        out: A folder for the run. If you repeat the call, an interrupted run resumes there and a
+            finished one is reopened. Without one, nothing is stored.
+        text: Also put the evidence in the prompt as text, as G-Retriever does. With False, the
+            token has to carry it alone.
+        preset: "cpu" is small and short enough for a laptop. "paper" has the published sizes.
+        seed: Fixes the split, the initial weights and the order of the examples.
+        **settings: Any of the keyword arguments below, which override the preset. One that the
+            method does not have is refused.
+
+    Returns:
+        The trained model, for `wb.audit`, `wb.capture`, `wb.explore` and `wb.tracing`. It has
+        `tokens(examples)`, `splits`, `settings`, `history` and `plot()`.
+
+    Example:
+        >>> model = wb.train("g-retriever", lm, data, text=False, pooler="topk", max_steps=5)
+        >>> model.history[["step", "validation_loss", "cosine"]]
     """
     check_choice("method", method, METHODS)
     named, modules = split_own_modules(settings)
@@ -175,9 +206,24 @@ def load_run(
     text_encoder: PathLike | None = None,
     **modules: torch.nn.Module,
 ) -> GraphModel:
-    """Reopen a trained run. Pass `lm` to reuse a loaded model; `lm` or `text_encoder` if moved.
+    """Reopen a model that `wb.train` stored, with its weights, settings, splits and history.
 
-    A run holds weights and no code, so pass again any `encoder`, `pooler` or `projector` of your own.
+    Args:
+        path: The folder that was given as `out`. After `workbench audit`, it is `model/` in the
+            command's folder.
+        lm: The language model that it was trained for, if that is already loaded or has moved. By
+            default it is loaded by its stored name. A model with other weights is refused.
+        text_encoder: The folder of its text encoder, if that has moved.
+        **modules: Any `encoder`, `pooler` or `projector` of your own that it was trained with. A
+            run holds weights and no code, so it needs these modules again.
+
+    Returns:
+        The trained model, as `wb.train` returned it.
+
+    Example:
+        >>> trained = wb.train("constant", lm, data, max_steps=5, out="runs/constant")
+        >>> wb.load_run("runs/constant", lm=lm).settings.method
+        'constant'
     """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "run")

@@ -78,7 +78,91 @@ _ONLY_FOR = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The defaults are the "cpu" preset with the graph text."""
+    """Everything that decided a training run, as `model.settings` has it.
+
+    The defaults here are those of G-Retriever with the "cpu" preset and the evidence's text.
+
+    Attributes:
+        method: How the token is made, such as "g-retriever".
+        text: Whether the evidence is also in the prompt as text.
+        seed: Fixes all that is random in training.
+        evidence: What the examples' evidence is, "graph" or "passages". The method decides that, so
+            set it only to train a baseline on passages.
+        text_encoder: The name or folder of the Sentence Transformers model that embeds nodes,
+            edges, questions and passages.
+        encoder: The graph network. "transformer", "gat", "gcn", or a module of your own, which is
+            copied and called as `module(x, edge_index)`.
+        layers: The number of layers of the graph network.
+        heads: The number of attention heads.
+        width: The width of the states from which the token is projected.
+        pooler: How the nodes' states become tokens. "mean" gives one token. "virtual", "diffpool"
+            and "mincut" give `slots` learned summaries. "topk" and "sag" keep the best-scoring
+            nodes, "sagM" those and the mean, "randk" random nodes, and "nodes" all of them.
+            "attention" weights the nodes by the question. A module of your own is copied and called
+            as `module(states, batch)`.
+        slots: The number of tokens, for a pooler that takes a count.
+        pool_ratio: In place of `slots`, the share of the nodes that "topk", "sag" or "sagM" keeps.
+        encoder_relu: Apply a ReLU to the graph network's output, as GRetPool does.
+        projector: The activation of the two-layer network that maps a state to a token, "sigmoid"
+            or "gelu". Or a module of your own, which is copied and maps to `lm.width`.
+        projector_width: The width of the projector's hidden layer.
+        lora: Also train a LoRA adapter of rank 8 on the language model.
+        lora_on: Where that adapter goes, "query_value" (in the attention) or "ffn".
+        lora_alpha: That adapter's update is multiplied by this over its rank.
+        tokens_at: "start" puts the tokens before the text, and "end" after the whole prompt.
+        graph_format: How a graph is written as text. "triples" lists its facts, and "csv" gives the
+            two tables of G-Retriever's code.
+        max_graph_tokens: The text of the graph, or of the passages, is cut to this many tokens.
+        max_answer_tokens: The loss and the NLL cover this many tokens of the answer. None covers
+            all.
+        learning_rate: AdamW's learning rate, which stays constant.
+        weight_decay: AdamW's weight decay.
+        batch_size: The number of examples in a step.
+        epochs: The most passes over the training split. If you give this alone, there is no limit
+            on steps.
+        max_steps: The most steps, or None for no limit. If you give a number alone, there is no
+            limit on epochs.
+        validate_every: The number of steps between validations. None validates once an epoch.
+        max_validation: The most examples to validate on. None uses all.
+        patience: Training stops after this many validations in a row that bring no new best loss.
+        pretrain_steps: The steps of a first stage. In it "two-stage" aligns its graph network,
+            "passage-token" learns to restate passages, and `teach_attention` trains the attention.
+        pretrain_batch_size: The number of examples in a step of that first stage.
+        pretrain_learning_rate: The learning rate of that first stage.
+        contrast_target: What the first stage aligns the graph network with. It is the embedding of
+            the "answer" or of the text of the "graph". "auto" takes the graph if there are under 16
+            distinct answers.
+        cross_fit: Train the two stages on separate halves of the training groups.
+        form: "published" follows the method's authors where our "workbench" form departs from them.
+            "0.1.0" is AGE as that release had it.
+        sampling_rate: The share of a graph's nodes that are key nodes, from which the rest are
+            reconstructed.
+        masking: Whether the choice of key nodes is "learned" or "random".
+        reconstruction: What is reconstructed. "jepa" takes the states of a second, target encoder.
+            "generative", the paper's ablation, takes those of the graph network itself.
+        retrieved: How many entities, how many relations and how many triples are taken from the
+            graph.
+        kl_weight: The weight of a second loss, the KL divergence from the model's predictions when
+            it reads the passages as text. 0 leaves it out.
+        max_restated_tokens: The first stage scores this many tokens of a passage.
+        standardise: Apply batch norm to the input embeddings and to what a projector gets, which
+            takes away what all examples share.
+        hops: With `pooler="attention"`, the most edges in a path that it follows.
+        teach_attention: With `pooler="attention"`, first train it to pick the answers' nodes, and
+            then freeze it.
+        copy_slots: With `pooler="attention"`, add up to this many tokens that spell the names of
+            the nodes that it picks.
+        token_norm: Scale each projected token to this many times the median norm of a word
+            embedding. None leaves it as it is.
+        prompt_tokens: The number of further learned tokens, which are the same for all examples.
+        text_dropout: The share of training steps whose prompts lack the evidence's text.
+        edit_share: The share of training examples in which the answer is changed to another value,
+            in the evidence too. They can only be answered by reading it.
+
+    Example:
+        >>> model.settings.method
+        'g-retriever'
+    """
 
     method: str
     text: bool = True
@@ -110,7 +194,6 @@ class Settings:
     batch_size: int = 8
     epochs: int = 10
     max_steps: int | None = 120
-    # None validates once an epoch.
     validate_every: int | None = 20
     max_validation: int | None = 96
     patience: int = 3
@@ -120,20 +203,18 @@ class Settings:
     pretrain_learning_rate: float = 1e-3
     contrast_target: str = "auto"
     cross_fit: bool = False
-    # "published" is the method as its authors have it, where that differs from ours.
     form: str = "workbench"
 
     sampling_rate: float = 0.3
     masking: str = "learned"
     reconstruction: str = "jepa"
 
-    # The length of each of AMAR's three lists.
     retrieved: int = 4
 
     kl_weight: float = 2.0
     max_restated_tokens: int = 64
 
-    # The ingredients of "grounded", all off. `hops` is the reach of pooler="attention".
+    # The ingredients of "grounded", all off.
     standardise: bool = False
     hops: int = 2
     teach_attention: bool = False

@@ -60,7 +60,16 @@ def stored_key(row: Row, *, by_value: bool) -> str:
 
 
 class TokenModel(ABC):
-    """`splits` holds the examples that it was trained, validated and left to be tested on."""
+    """A language model together with something that makes soft tokens for it.
+
+    Attributes:
+        splits: The examples that it was trained on, validated on and left to be tested on, as
+            `train`, `validation` and `test`.
+        text: Whether it was trained with the evidence in the prompt as text too.
+        history: A DataFrame with a row for each validation, from step 0. It has the losses,
+            measures of collapse such as the tokens' mean `cosine`, and `kept`, which marks the
+            weights that were kept. It is empty if the model was not trained here.
+    """
 
     def __init__(
         self,
@@ -91,6 +100,7 @@ class TokenModel(ABC):
 
     @property
     def lm(self) -> LanguageModel:
+        """The language model that reads the tokens."""
         if self._known_lm is None:
             raise WorkbenchError(
                 "This looks inside the language model, so pass lm= when wrapping your model."
@@ -111,15 +121,39 @@ class TokenModel(ABC):
         """All that the model adds to a stored result."""
 
     def tokens(self, examples: Iterable[Example]) -> Float[Tensor, "example slot width"]:
-        """Examples with fewer tokens than others are padded with zeros."""
+        """Compute the soft tokens of some examples.
+
+        Args:
+            examples: Any examples that have the kind of evidence that the model reads.
+
+        Returns:
+            An [example, slot, width] tensor, in float32 on the CPU. A slot holds one token, and
+            examples with fewer tokens than others are padded with zeros.
+
+        Example:
+            >>> tokens = model.tokens(model.splits.test)
+            >>> wb.geometry(tokens).cosine
+        """
         return self.stages(examples)["soft_token"]
 
     @torch.no_grad()
     def stages(self, examples: Iterable[Example]) -> Stages:
-        """Each stage on the way to the token, in float32 on the CPU.
+        """Compute each stage on the way to the token, to see where examples stop differing.
 
         Equal inputs are computed once, in a fixed order. Their tokens are then equal to the last
         bit, and a probe cannot read the order of examples from rounding noise.
+
+        Args:
+            examples: Any examples that have the kind of evidence that the model reads.
+
+        Returns:
+            A dict from each stage's name to its tensor, in float32 on the CPU. The last stage,
+            "soft_token", is [example, slot, width], and the earlier ones are [example, width]. A
+            wrapped model has only the last.
+
+        Example:
+            >>> list(model.stages(data[:4]))
+            ['node_features', 'encoder_output', 'projector_hidden', 'soft_token']
         """
         examples = list(examples)
         if not examples:
@@ -150,7 +184,24 @@ class TokenModel(ABC):
         text: bool | None = None,
         tokens: Iterable[Tensor] | None = None,
     ) -> list[Row]:
-        """Rows for `run`, by default with the evidence's text as in training and their own tokens."""
+        """Turn examples into inputs for `run`, which you can change first to try an intervention.
+
+        The rows also carry any learned prompt tokens and LoRA adapter of the method.
+
+        Args:
+            examples: The examples, whose questions and answers the rows get.
+            text: Whether the evidence is in the prompt as text too. By default, as in training.
+            tokens: A [slot, width] tensor for each example, to use in place of its own tokens.
+
+        Returns:
+            A list with a `wb.Row` for each example.
+
+        Example:
+            Answer four questions with the tokens of four other examples:
+
+            >>> rows = model.rows(data[:4], text=False, tokens=model.tokens(data[4:8]))
+            >>> model.run(rows, max_new_tokens=4)[["output", "nll"]]
+        """
         examples = list(examples)
         text = self.text if text is None else text
         tokens = self.tokens(examples) if tokens is None else tokens
@@ -168,6 +219,19 @@ class TokenModel(ABC):
         ]
 
     def run(self, rows: Iterable[Row], *, max_new_tokens: int = 32) -> pd.DataFrame:
+        """Answer rows with the language model, or with the `answer` function given to `wb.wrap`.
+
+        Args:
+            rows: The inputs, usually from `rows`.
+            max_new_tokens: The longest output. An `answer` function sets its own limit.
+
+        Returns:
+            A DataFrame with the columns of `lm.run`. Among them are each row's greedy `output`, and
+            the `nll`, which is minus the log-probability of its right answer.
+
+        Example:
+            >>> model.run(model.rows(model.splits.test[:4]), max_new_tokens=4)
+        """
         return self.lm.run(rows, max_new_tokens=max_new_tokens)
 
     @abstractmethod

@@ -38,7 +38,21 @@ _TRIAL_EXAMPLES = 32
 
 
 class GraphModel(TokenModel):
-    """Made by `train` or `load_run`. `history` has a row for each validation, from step 0."""
+    """A trained soft-token model, from `wb.train`, `wb.load_run` or `wb.import_g_retriever`.
+
+    Pass it to `wb.audit`, `wb.capture`, `wb.explore` or the functions of `wb.tracing`.
+
+    Attributes:
+        settings: Everything that decided its training, with the preset's values filled in.
+        network: The PyTorch module that makes the tokens. Its parts may change between releases.
+        splits: The examples that it was trained on, validated on and left to be tested on.
+        history: A DataFrame with the losses and the tokens' collapse at each validation, from step
+            0.
+
+    Example:
+        >>> model.tokens(model.splits.test).shape
+        >>> model.history[["step", "validation_loss", "cosine", "kept"]]
+    """
 
     _text_encoder: TextEncoder
 
@@ -112,7 +126,7 @@ class GraphModel(TokenModel):
         text: bool | None = None,
         tokens: Iterable[Tensor] | None = None,
     ) -> list[Row]:
-        """They also carry the method's prompt token and LoRA, which no intervention touches."""
+        # Every row carries the method's prompt token and LoRA, which no intervention touches.
         shared = {name: value.detach().clone() for name, value in self.network.shared().items()}
         return self._rows_sharing(shared, examples, text=text, tokens=tokens)
 
@@ -167,7 +181,14 @@ class GraphModel(TokenModel):
         return {**super()._described(), "network": tensor_fingerprint(self.network.state_dict())}
 
     def plot(self) -> "Figure":
-        """Validation loss and token collapse over training."""
+        """Draw the validation loss and the collapse of the tokens over training.
+
+        Returns:
+            A Plotly figure, which `wb.export` can write for a paper.
+
+        Example:
+            >>> figure = model.plot()
+        """
         from workbench.viz.kinds import trained_figure
 
         return trained_figure(self)

@@ -30,7 +30,10 @@ AnswerFunction = Callable[[list[Row]], Any]
 
 
 class OutsideModel(TokenModel):
-    """Made by `wrap`."""
+    """Your own soft-token model, as `wb.wrap` or `wb.wrap_pyg` prepared it for an audit.
+
+    It has `tokens`, `rows`, `run` and `splits` as a model from `wb.train` does.
+    """
 
     def __init__(
         self,
@@ -136,36 +139,44 @@ def wrap(
     text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
     name: str = "Your model",
 ) -> OutsideModel:
-    """Make your own model auditable.
+    """Prepare a soft-token model of your own for an audit, given a function that makes its tokens.
+
+    Give `lm`, `answer` or both, as something has to answer the questions.
 
     Args:
-        tokens: a function from a list of examples to each one's [width] or [slots, width] array.
-            It must compute them from the example's evidence and question, which interventions
-            replace, and not look them up by id. Or a `PeftModel` with prompt tuning, or the
-            folder that it saved.
-        train: the examples that the model was trained on.
-        test: the examples to audit.
-        lm: the language model, which answers under our prompt.
-        answer: a function that answers instead. It gets rows, with `.soft_tokens` (None for no
-            token), `.evidence` and `.question`, and returns a string for each.
-        evidence: what the tokens are made from: the example's "graph" or its "passages".
-        text: whether the model also saw the evidence as text.
-        graph_format: how a graph is written as text: "triples" or "csv".
-        max_graph_tokens: where the text of the graph, or of the passages, is cut.
-        max_answer_tokens: how many tokens of the gold answer the NLL covers.
-        ordered_slots: whether slot k means the same in every example. A tuned prompt's do.
-        text_encoder: a name, folder or function that embeds texts for the probes' targets.
-        name: what reports call the model.
+        tokens: A function from a list of examples to each one's [width] or [slots, width] array. It
+            must compute them from the example's evidence and question, which the audit replaces,
+            and not look them up by id. Or a `PeftModel` with prompt tuning, or the folder that it
+            saved.
+        train: The examples that the model was trained on. They give the mean token and the
+            commonest answer, which the audit compares with.
+        test: The examples to audit.
+        lm: The language model, which then answers under the workbench's prompt. Capturing and
+            tracing need it.
+        answer: A function that answers in its place, with your own prompt. It gets a list of rows,
+            each with `question`, `evidence` and `soft_tokens` (None for no token). It returns a
+            string for each, or a dict with the lists "output" and "nll".
+        evidence: What the tokens are made from, the example's "graph" or its "passages".
+        text: Whether the model was trained with the evidence in the prompt as text too.
+        graph_format: How a graph is written as text, "triples" or "csv".
+        max_graph_tokens: The text of the graph, or of the passages, is cut to this many tokens.
+        max_answer_tokens: The NLL (negative log-likelihood) covers this many tokens of the right
+            answer.
+        ordered_slots: Whether an example's k-th token has the same role in every example. A tuned
+            prompt's always has.
+        text_encoder: What embeds the texts that the audit's probes try to recover. The name or
+            folder of a Sentence Transformers model, or a function from texts to vectors.
+        name: What reports call the model.
 
     Returns:
         A model for `wb.audit`, `wb.capture` and `wb.tracing`.
 
     Example:
-        def tokens(examples):
-            return [my_projector(my_encoder(example.passages)) for example in examples]
-
-        model = wb.wrap(tokens, lm=lm, train=train, test=test, evidence="passages", text=False)
-        print(wb.audit(model))
+        >>> def my_tokens(examples):
+        ...     return model.tokens(examples)  # Your own network goes here.
+        >>> train, _, test = model.splits
+        >>> mine = wb.wrap(my_tokens, lm=lm, train=train, test=test, name="My model")
+        >>> wb.geometry(mine).cosine
     """
     if lm is None and answer is None:
         raise WorkbenchError("Something has to answer the questions: give lm=, answer=, or both.")

@@ -54,30 +54,50 @@ def capture(
     out: PathLike | None = None,
     max_new_tokens: int = 16,
 ) -> Cache:
-    """Cache activations of a trained model on examples, or of a language model on any inputs.
+    """Run a model on some inputs, and store its activations for probes, maps and geometry.
 
     Args:
-        source: a language model, or a model from `wb.train` or `wb.wrap`.
-        data: a table from `wb.load_texts`, whose labels go into the cache; strings (a dict or a
-            Series gives them ids); examples; or rows. Texts and strings are used verbatim.
-        sites: names or wildcards from `lm.sites`. Also "blocks.*.hook_resid_mid", and for each head
-            "blocks.*.attn.hook_z" and "blocks.*.attn.hook_pattern".
-        at: the tokens to read, which are averaged: "last_prompt", "prompt", "soft_token",
-            "evidence", "question", "answer" or "generated"; an index or a slice of the prompt, such
-            as `slice(1, None)` for all but the first; or a `wb.Span`. With a list of those, keys
-            read "site@position".
-        each_token: keep a row for each of those tokens instead.
-        intervention: a condition of the audit to capture a trained model under.
-        text: whether an example's evidence is in the prompt as text.
-        seed: draws the intervention's donors.
-        out: a folder in which the capture resumes. Without one, the cache is temporary.
-        max_new_tokens: how many tokens to generate at most, for "generated".
+        source: A language model from `wb.load_model`, or a soft-token model from `wb.train` or
+            `wb.wrap`.
+        data: For a soft-token model, examples. A language model also takes a table from
+            `wb.load_texts`, strings (a dict or a Series gives them ids), or `wb.Row` objects.
+            Tables and strings are used as they are, with no prompt.
+        sites: Where in the model to read, as one name or a list, with `*` as a wildcard. `lm.sites`
+            lists the names, such as `blocks.3.hook_resid_post`. There are also
+            `blocks.*.hook_resid_mid`, each head's `blocks.*.attn.hook_z` and
+            `blocks.*.attn.hook_pattern`, and the stages of a soft-token model, such as
+            `encoder_output`.
+        at: Which tokens to read. Their activations are averaged. With a list of positions, the
+            cache's keys have the form `site@position`.
+
+            - "last_prompt" is the prompt's last token, and "prompt" is all of it.
+            - "soft_token", "evidence", "question" and "template" are its parts.
+            - "answer" is the right answer, and "before_answer" the tokens that predict it.
+            - "generated" is the model's own greedy reply.
+            - An index or a slice counts in the prompt, so `slice(1, None)` is all but the first.
+            - A `wb.Span` is the tokens that spell some words.
+
+        each_token: Keep a row for each of those tokens, in place of their mean.
+        intervention: For a soft-token model, the condition to capture under. It is any intervention
+            of `wb.audit`, such as "graph_swap", or a function from rows to rows.
+        text: Whether an example's evidence is in the prompt as text. By default as in training, and
+            for a language model it is.
+        seed: Fixes what is random in the intervention, such as whose graph an example gets.
+        out: A folder to keep the cache in, where an interrupted capture resumes. Without one, the
+            cache is temporary.
+        max_new_tokens: The longest reply, for `at="generated"`.
 
     Returns:
-        The cache: an array for each site, and a table of `labels`.
+        A `Cache`, which maps each site to a [row, width] array and has a table of `labels`. Every
+        input is captured. For a soft-token model, `labels["split"]` tells its training examples
+        from the others.
 
     Example:
-        >>> cache = wb.capture(lm, wb.load_texts("cities.csv", text="statement"), "blocks.*.hook_resid_post")
+        >>> cache = wb.capture(lm, ["Oslo is in Norway.", "Oslo is in Peru."], "*.hook_resid_post")
+        >>> cache["blocks.0.hook_resid_post"].shape == (2, lm.width)
+        True
+        >>> cache = wb.capture(model, data, ["encoder_output", "soft_token"])
+        >>> probes.sweep(cache, "answer")
     """
     with workers.together():
         local = capture_inputs(source, data, intervention, text, python_number(seed))

@@ -29,23 +29,28 @@ def as_cache(
     group: str | None = None,
     out: PathLike | None = None,
 ) -> Cache:
-    """Make a cache of activations from elsewhere, for the probes, `wb.explore` and `wb.geometry`.
+    """Turn activations from another tool into a cache, for probes, maps and geometry.
 
     Args:
-        arrays: an array or tensor of any dtype, a dict of them by site, or a .npy, .npz,
-            .safetensors or .pt file. Each is [n, d], or [n, layers, d] for the sites "layer.0", ...
-        labels: a DataFrame or Series that is indexed by id (or has a column "id"), or a file for
-            `wb.load_labels`. It may list more ids, in any order.
-        ids: a name for each row of the arrays. By default their entry "ids", or else 0, 1, 2, ...
-        by_row: take the labels in their order, whatever their ids.
-        group: the column whose equal values stay on one side of every split. By default "group".
-        out: a new folder to keep it in. Without one, the cache is temporary.
+        arrays: An array or tensor of any dtype, a dict of them by site, or a .npy, .npz,
+            .safetensors or .pt file. Each is [row, width], or [row, layer, width] to make the sites
+            "layer.0", "layer.1" and so on.
+        labels: What is known of each row. A DataFrame or Series that is indexed by id (or has a
+            column "id"), or a file for `wb.load_labels`. With `ids`, it may list more rows, in any
+            order.
+        ids: A name for each row of the arrays. By default their entry "ids", or else the numbers
+            from 0.
+        by_row: Match the labels to the rows by their order, whatever their ids.
+        group: The column of `labels` whose equal values mark related rows, which a probe keeps in
+            one fold. By default the column "group", and without that each row stands alone.
+        out: A new folder to keep the cache in. Without one, it is temporary.
 
     Returns:
-        A cache in float32, as from `wb.capture`.
+        A `Cache` in float32, as from `wb.capture`.
 
     Example:
-        >>> cache = wb.as_cache(np.ones((3, 2, 8)), labels=pd.DataFrame({"label": [0, 1, 0]}))
+        >>> states = np.random.default_rng(0).normal(size=(3, 2, 8))
+        >>> cache = wb.as_cache(states, labels=pd.DataFrame({"label": [0, 1, 0]}))
         >>> list(cache)
         ['layer.0', 'layer.1']
     """

@@ -56,11 +56,31 @@ def pks(
     groups: Sequence[Any] | None = None,
     variant: str = "jsd",
 ) -> PKS:
-    """The divergence between the logit lens before and after each FFN, on the responses' tokens.
+    """Measure how much each layer's feed-forward network (FFN) changes what the model would say.
 
-    `prompts` are strings, which with their responses are used verbatim, or rows, which may hold soft
-    tokens and adapters and whose answers are the default responses. `adapters` has an entry for each
-    prompt. `groups` marks related examples, for the intervals. `variant` is "jsd" (in nats) or "redeep".
+    This is the parametric knowledge score (PKS). The residual stream is read as a distribution over
+    the next token, before and after the FFN adds to it, and the score is the divergence between the
+    two. It is taken at the positions that predict the response. With adapters, the same responses
+    are also scored without them.
+
+    Args:
+        lm: The language model, from `wb.load_model`.
+        prompts: Strings, which are used as they are, or `wb.Row` objects, which may hold soft
+            tokens and adapters.
+        responses: The text that follows each prompt. Begin it with its space if the prompt is a
+            string. By default, the rows' answers.
+        adapters: For each prompt an adapter, several, or None. They replace those of a row.
+        groups: A key for each prompt. Related prompts share one, and the intervals allow for that.
+        variant: "jsd" is the Jensen-Shannon divergence, in nats. "redeep" is the score of ReDEeP's
+            released code, which reverses the two KL terms and has another scale.
+
+    Returns:
+        A `PKS`, with scores by layer and by token. `to_frame()` has each layer's mean, and with
+        adapters the difference that they make.
+
+    Example:
+        >>> prompts = ["The capital of France is", "The capital of Peru is"]
+        >>> wb.pks(lm, prompts, [" Paris", " Lima"]).to_frame()
     """
     check_lm(lm)
     check_choice("variant", variant, _VARIANTS)

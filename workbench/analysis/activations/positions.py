@@ -18,17 +18,24 @@ _LETTER = r"[^\W\u3040-\u30ff\u3400-\u9fff]"
 
 @dataclass(frozen=True)
 class Span:
-    """The tokens that spell some words of each text, for `at=`. Their activations are averaged.
+    """The tokens that spell some words of each text, as a position for `at=`.
+
+    `wb.capture`, `wb.steer` and the tracing of a plain model take it. Give either `text` or
+    `column`.
 
     Args:
-        text: whole words, in their letter case; or a compiled pattern, of which the first group
-            counts if it has one. The first place where they occur is taken.
-        column: instead, the column of `wb.load_texts` that holds each row's words; or two columns,
-            with the start and the end in characters.
-        last: take only the last of those tokens, which has seen all the others.
+        text: Whole words, in their letter case. Or a compiled regular expression, of which the
+            first group counts if it has one. If they occur more than once, the first place is
+            taken.
+        column: For words that differ from row to row, the column of `wb.load_texts` that holds
+            them. Or a tuple of two columns, with their start and end in characters.
+        last: Take only the last of those tokens, which has seen all the others.
 
     Example:
-        >>> wb.capture(lm, texts, "blocks.*.hook_resid_post", at=wb.Span(column="city", last=True))
+        >>> texts = pd.DataFrame({"text": ["Oslo is cold.", "I like Lima."]})
+        >>> texts["city"] = ["Oslo", "Lima"]
+        >>> city = wb.Span(column="city", last=True)
+        >>> cache = wb.capture(lm, texts, "blocks.*.hook_resid_post", at=city)
     """
 
     text: str | re.Pattern[str] | None = None

@@ -33,18 +33,35 @@ def decode(
     text_encoder: PathLike | Embed | None = None,
     evidence: EvidenceName | None = None,
 ) -> Decoding:
-    """Probe a trained model's token on held-out examples, with question and evidence crossed.
+    """Find out whether probes can read the question, its answer or the evidence from tokens.
 
-    `source` may instead be a cache that holds "soft_token", or an array with a row per example of
-    `data`. Such tokens cannot be crossed, so the weaker conditional design is used. `text_encoder`
-    then embeds the targets, and `evidence` says what the tokens were made from: by default what
-    the cache says, or else the graph if the examples have one.
-    A target is found if it closes `min_effect` of the gap from chance to 1,
-    and is significant. Returns a `Decoding`, whose explanation names any target that was left out.
+    These are the probes of `wb.audit`, on their own. Questions and evidence are correlated, so for
+    a model each token is made from one example's question and another's evidence. Finished tokens
+    do not allow that. For them the probes test what the token adds to an embedding of the other
+    input, which is the weaker test.
+
+    Args:
+        source: A soft-token model. Or finished tokens, as a cache that holds "soft_token", or as an
+            array with a row for each example of `data`.
+        data: For a model, the examples to probe on, by default its test split. For finished tokens,
+            the examples that they were made from.
+        min_effect: A target counts as found if its probe is significant, and closes at least this
+            share of the gap from chance to a perfect score.
+        seed: Fixes the pairing of questions with evidence, and the probes' folds.
+        text_encoder: For finished tokens, what embeds the texts that the probes try to recover. The
+            name or folder of a Sentence Transformers model, or a function from texts to vectors. By
+            default all-MiniLM-L6-v2.
+        evidence: For finished tokens, whether they were made from the "graph" or the "passages". By
+            default what the cache says, or else the graph if the examples have one.
+
+    Returns:
+        A `Decoding`. Its `encodes` lists what was found, its `table` has a row for each target, and
+        its `explanation` names any target that could not be probed.
 
     Example:
-        >>> wb.decode(model).encodes
-        ('graph',)
+        >>> decoding = wb.decode(model)
+        >>> decoding.encodes
+        >>> decoding.to_frame()
     """
     seed = required_count("seed", seed, minimum=0)
     min_effect = plain_number("min_effect", min_effect, 0, 1)

@@ -29,8 +29,10 @@ from workbench.store.manifest import plain
 from workbench.store.matching import check_same_inputs
 from workbench.tokens.runs import untrained_model
 from workbench.tokens.trained_model import GraphModel, recipe_of
+from workbench.tokens.training_help import lists_training_settings
 
 
+@lists_training_settings
 def study(
     lm: LanguageModel,
     data: Iterable[Example] | Splits,
@@ -47,30 +49,36 @@ def study(
     """Train and audit every combination of methods, settings and seeds, all on one split.
 
     Every run is checked before the first is trained. A setting that a method does not have is left
-    out for that method, with a note; one that no method has is an error.
+    out for that method, with a note. One that no method has is an error. Use at least three seeds
+    for differences that you will report.
 
     Args:
-        lm: the frozen model, from `wb.load_model`.
-        data: examples, which are split once by group, or the result of `data.split(...)`.
-        grid: each key is an argument of `wb.train`, such as "method", "seed" or "text", with a list
-            of its values. Or it is any word, with a dict from names to settings, for an ablation.
-        out: the study's folder. The same call resumes there, and a larger grid reuses its runs.
-        metric: the score, as for `wb.audit`.
-        limit: audit a random subset of the test split, the same for all runs.
+        lm: The language model, from `wb.load_model`.
+        data: The examples, which are split once by group, or the result of `data.split(...)`.
+        grid: What varies. Each key is an argument of `wb.train`, such as "method", "seed" or
+            "text", with a list of its values. For an ablation, a key is any word, with a dict from
+            names to settings, such as `{"variant": {"full": {}, "one layer": {"layers": 1}}}`.
+        out: The study's folder. The same call resumes there, and another grid reuses the runs that
+            it holds.
+        metric: The score to compare by, as for `wb.audit`.
+        limit: Audit only this many examples of the test split, the same for all runs.
         interventions: "quick", "all" or a list of names, as for `wb.audit`.
-        max_new_tokens: the longest output.
-        split_seed: draws the split, the audited subset and the swap. The grid's "seed" draws only
+        max_new_tokens: The longest output, as for `wb.audit`.
+        split_seed: Fixes the split, the audited examples and the swap. The grid's "seed" fixes only
             what is random in training.
-        **settings: arguments of `wb.train` for all runs. A named variant can override them.
+        **settings: What all runs share. These are the `method`, `text`, `preset` and `seed` of
+            `wb.train`, and the keyword arguments below. A named variant can override them.
 
     Returns:
-        A `Study`, with `table`, `runs`, `audits`, `tests()`, `scores()` and `plot()`. Its `warnings`
-        are also raised, and `wb.load_audit(out)` reopens it.
+        A `Study`. Its `table` has a row for each variant, `tests()` compares the variants, and
+        `runs` and `audits` have the single runs. Its `warnings` are also raised, and
+        `wb.load_audit(out)` reopens it.
 
     Example:
-        >>> grid = {"method": ["g-retriever", "two-stage"], "seed": [0, 1, 2]}
-        >>> study = wb.study(lm, data, grid=grid, text=False, out="runs/methods")
-        >>> wb.export(study.tests(), "tests.tex")
+        >>> grid = {"method": ["g-retriever", "constant"], "seed": [0]}
+        >>> study = wb.study(lm, data, grid=grid, max_steps=5, out="runs/methods")
+        >>> study.table
+        >>> study.tests()
     """
     seed = required_count("split_seed", split_seed, minimum=0)
     options = Options(interventions, metric, limit=limit, max_new_tokens=max_new_tokens, seed=seed)

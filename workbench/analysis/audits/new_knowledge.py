@@ -53,23 +53,31 @@ def write_questions(
 ) -> Dataset:
     """Have a model write questions about your documents, and keep those that `lm` cannot answer.
 
+    Adapters can only be shown to store a fact if the model did not know it. Read the questions
+    before you publish a number, as nothing checks that an answer is the right one.
+
     Args:
-        lm: the model that you will study.
-        documents: a folder of .txt and .md files, any file that `wb.load_passages` reads, or passages.
-        writer: a chat model, or a function from a prompt to its reply. By default `lm`, but a larger
-            model writes far better questions.
-        per_passage: the most questions to keep about one passage.
-        limit, seed: use only this many passages, drawn with this seed.
-        out: a new JSON Lines file for `wb.load_data` and `workbench parametric`. With it, an
-            interrupted call keeps what the writer has written.
+        lm: The language model that you will study.
+        documents: A folder of .txt and .md files, any file that `wb.load_passages` reads, or
+            `wb.Passage` objects. An audit's tests need at least 20 documents.
+        writer: What writes the questions. A chat model from `wb.load_model`, or a function from a
+            prompt to its reply. By default `lm`, but a larger model writes far better ones.
+        per_passage: The most questions to keep about one passage.
+        limit: Use only this many passages, drawn at random.
+        seed: Fixes that draw.
+        out: A new JSON Lines file for the questions, which `wb.load_data` and
+            `workbench parametric` read. With it, an interrupted call keeps what the writer has
+            written.
 
     Returns:
-        Examples for `wb.audit_parametric`. Each has its passage, with a rewrite and with training
-        pairs whose answers are other ones than the questions'. The notes count what was dropped.
+        A `Dataset` for `wb.audit_parametric`. Each example has its passage, with the rewrite and
+        the training pairs that the writer gave. No pair holds the answer to a kept question. The
+        notes count what was dropped, and why.
 
     Example:
-        >>> data = wb.write_questions(lm, "my-notes/", out="questions.jsonl")
-        >>> data.to_frame()[["question", "answer"]]
+        >>> writer = wb.load_model("HuggingFaceTB/SmolLM2-1.7B-Instruct")  # doctest: +SKIP
+        >>> new = wb.write_questions(lm, "notes/", writer=writer, out="new.jsonl")  # doctest: +SKIP
+        >>> new.to_frame()[["question", "answer"]]  # doctest: +SKIP
     """
     check_lm(lm)
     writer = lm if writer is None else writer

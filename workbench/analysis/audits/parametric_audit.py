@@ -43,7 +43,7 @@ from workbench.lm.model import LanguageModel
 from workbench.lm.model_identity import check_adapters
 from workbench.parametric.augmentation import augment_logged, checked_pairs
 from workbench.parametric.bank import Bank
-from workbench.parametric.bank_settings import BankSettings, bank_settings
+from workbench.parametric.bank_settings import BankSettings, bank_settings, lists_bank_settings
 from workbench.parametric.bank_training import train_bank
 from workbench.parametric.merging import MERGE_RULES
 from workbench.parametric.writers import Writer, check_writer, writer_identity
@@ -53,6 +53,7 @@ STRESS_TESTS = ("noise", "conflict", "transfer")
 _PAIRS, _REPLIES = 3, "augmentation.jsonl"
 
 
+@lists_bank_settings
 def audit_parametric(
     lm: LanguageModel,
     data: Iterable[Example],
@@ -72,21 +73,54 @@ def audit_parametric(
     augment: Writer | None = None,
     **settings: Any,
 ) -> ParametricAudit:
-    """Run the arms, the specificity audit, probes, similarity, PKS and the stress tests that the data allows.
+    """Train an adapter for each passage, and find out whether it holds anything of that passage.
 
-    Every example is used, with its first `top_k` passages. Unless you give a `bank`, adapters are
-    trained by `preset`, and other keywords override its settings, such as `rank` and `steps`
-    (docs/parametric.md). To choose `together`, pass a bank from `parameterize`.
-    `hypernetwork_steps=0` leaves out DyP-RAG. `transfer` has other tasks by name, of which the
-    examples about the bank's passages are used. With `out`, the audit resumes, and leaves
-    report.html and summary.json there. `text_encoder`, a name or a function from texts to vectors, is
-    the yardstick of similarity. `augment`, a chat model or a function from a prompt to its reply,
-    writes the passages' rewrites and training pairs, which are kept in `out`.
-    Returns a `ParametricAudit`, whose `warnings` are also raised.
+    This is the whole audit of parametric retrieval-augmented generation. It compares answers from
+    adapters with answers from the passages' text, and gives each question another's adapters. It
+    also probes the model's states, measures how alike the adapters are and what they change in each
+    layer (`wb.pks`), and runs stress tests. `wb.adapters` has the parts one at a time.
+
+    Args:
+        lm: The language model, from `wb.load_model`.
+        data: Examples with passages. All of them are used, so take a subset with
+            `data.sample_groups(32)` for a first try.
+        out: A folder in which the audit resumes, and which gets the adapters, `report.html` and
+            `summary.json`. `wb.load_audit` reopens it.
+        bank: Adapters from `wb.parameterize` or `wb.load_adapters`, to audit in place of training
+            new ones. Leave out `preset`, `augment` and `settings` then.
+        top_k: How many of each example's passages are used, from the first.
+        hypernetwork_steps: The training steps of DyP-RAG's hypernetwork, which makes adapters for
+            passages that it has not seen. 0 leaves DyP-RAG out.
+        merge: How the hypernetwork's adapters for one question are combined. "mean", "sum" or
+            "average_factors", as for `wb.adapters.merge`.
+        stress: Which stress tests to run. "noise" puts in irrelevant passages. "conflict" needs
+            examples with a `counterfactual`, and "transfer" needs the argument of that name. Either
+            is skipped without them.
+        transfer: Other tasks by name, such as `{"claims": claims}`. Their examples about the same
+            passages are answered with the same adapters.
+        judge: A second opinion on whether an output is right. A chat model, or a function from
+            (question, answers, output) to True or False.
+        max_new_tokens: The longest output.
+        text_encoder: What embeds the passages, for the probes' targets and to compare the adapters'
+            similarity with. The name or folder of a Sentence Transformers model, or a function from
+            texts to vectors.
+        preset: How the adapters are trained. "cpu" is short, and "paper" has P-RAG's settings.
+        seed: Fixes the training, and every random draw of the audit.
+        augment: What writes each passage's rewrite and training questions, in place of those in the
+            data. A chat model, or a function from a prompt to its reply. The replies are kept in
+            `out`.
+        **settings: Any of the keyword arguments below, which override the preset.
+
+    Returns:
+        A `ParametricAudit`. Start with its `verdict` and `report(path)`. Its parts are `arms`,
+        `specificity`, `decoding`, `similarity`, `pks`, `stress`, `findings` and `costs`. Its
+        `warnings` are also raised.
 
     Example:
-        >>> data = wb.load_data("demo").sample_groups(32)
-        >>> wb.audit_parametric(lm, data, stress=["noise"], out="runs/p").findings
+        >>> people = wb.load_data("demo").sample_groups(8)
+        >>> result = wb.audit_parametric(lm, people, steps=2, hypernetwork_steps=0, stress=[])
+        >>> result.verdict
+        >>> result.arms.to_frame()
     """
     top_k, seed = plain_count("top_k", top_k), required_count("seed", seed, minimum=0)
     hypernetwork_steps = plain_count("hypernetwork_steps", hypernetwork_steps, minimum=0)

@@ -31,11 +31,14 @@ _NOT_POOLED = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(NotedTable):
-    """`differing` names the settings that are not the same in all runs.
+    """Audits side by side, from `wb.compare`. Its `table` has a row for each.
 
-    `by_seed` has a row for each set of runs that differ only in their seed, with its method and
-    the other settings of `differing`. Runs on different subsets of the data are not such a set,
-    even if the seed drew the subsets.
+    Attributes:
+        differing: The names of the settings that are not the same in all runs.
+        by_seed: A DataFrame with a row for each set of runs that differ only in their seed. It has
+            their means and standard deviations, beside the method and the other settings of
+            `differing`. Runs on different subsets of the data are not pooled, even if the seed drew
+            the subsets.
     """
 
     differing: tuple[str, ...]
@@ -43,18 +46,23 @@ class Comparison(NotedTable):
 
 
 def compare(*audits: Any) -> Comparison:
-    """Set audits side by side, with the settings in which they differ.
+    """Set finished audits side by side, with the settings in which they differ.
+
+    This tests no difference between them. For that, train them together with `wb.study`.
 
     Args:
-        *audits: results or their folders, singly, in a list, or in a dict by name. Examinations of
-            different channels can be compared, but parametric audits only with each other. A study,
-            or a folder that holds several runs, stands for all its finished runs.
+        *audits: Results or their folders, one by one, in a list, or in a dict by name. Token audits
+            and examinations of any channel can be compared, but parametric audits only with each
+            other. A study, or a folder that holds several runs, stands for all its finished runs.
 
     Returns:
-        A `Comparison`, with a row for each.
+        A `Comparison`. Its `table` has a row for each audit, and `by_seed` pools those that differ
+        only in their seed.
 
     Example:
-        >>> wb.compare({"text": wb.examine(text, data), "adapters": wb.examine(adapters, data)})
+        >>> no_text = wb.examine(wb.channels.Tokens(model, text=False), interventions=[])
+        >>> comparison = wb.compare({"with the text": audit, "token alone": no_text})
+        >>> comparison.table[["run", "score", "swap"]]
     """
     named, skipped = runs_by_name(
         audits[0] if len(audits) == 1 and isinstance(audits[0], Mapping | list | tuple) else audits

@@ -43,23 +43,32 @@ def specificity(
     max_new_tokens: int = NEW_TOKENS,
     seed: int = 0,
 ) -> Specificity:
-    """Answer without text under own, another example's, mean, norm-matched random and no adapters.
+    """Find out whether an adapter holds its own passage, or whether any adapter would do as well.
+
+    Each question is answered with no passage in the prompt, under five conditions. They are its
+    `own` adapters, an unrelated example's (`other`), the bank's `mean`, `random` ones of the same
+    norm, and `none`.
 
     Args:
-        lm: the model that the bank was trained on.
-        data: examples with passages.
-        bank: their adapters.
-        interventions: your own functions from rows to rows, each of which adds a condition.
-        max_new_tokens: the longest output.
-        seed: draws the other example and the random adapters.
+        lm: The language model that the bank was trained on.
+        data: Examples with passages.
+        bank: The adapters of those passages.
+        interventions: Your own functions from a list of rows to the changed list. Each adds a
+            condition under its name.
+        max_new_tokens: The longest output.
+        seed: Fixes the other example and the random adapters.
 
     Returns:
-        A table with a `label`: "document-specific", "generic" or "inert".
+        A `Specificity`, whose table compares each condition with `own`. Its `label` is
+        "document-specific" if `other` does worse, "generic" if only `none` does, and else "inert".
+        Worse means a lower score or a less likely right answer.
 
     Example:
-        >>> def halved(rows):
-        ...     return [replace(row, adapters=tuple(a.scaled(0.5) for a in row.adapters)) for row in rows]
-        >>> wb.adapters.specificity(lm, data, bank, interventions=[halved]).to_frame()
+        >>> people = wb.load_data("demo")[:8]
+        >>> bank = wb.parameterize(lm, people, steps=2)
+        >>> result = wb.adapters.specificity(lm, people, bank)
+        >>> result.to_frame()["condition"].tolist()
+        ['own', 'other', 'mean', 'random', 'none']
     """
     answerer, examples = answerer_for(lm, max_new_tokens), with_passages(data)
     subject = Subject(Adapters(lm, bank), examples, plain_count("seed", seed, minimum=0))

@@ -37,10 +37,29 @@ def compare_channels(
     max_new_tokens: int = NEW_TOKENS,
     seed: int = 0,
 ) -> TableResult:
-    """Answer held-out examples from their passages, from their token, and from their adapters.
+    """Answer the same questions from text, from a soft token, and from adapters.
 
-    Each channel also gets another example's facts, since any trained channel teaches the form of an
-    answer as well. `model` must be trained with text=False, and `bank` on the same language model.
+    Each channel is also given another example's facts. Any trained channel teaches the model the
+    form of an answer, so only the gap between those two shows that the facts arrive.
+
+    Args:
+        model: A soft-token model that was trained with `text=False`.
+        bank: The adapters of the examples' passages, trained on the same language model.
+        data: Examples with passages, by default the model's test split. Any that its training
+            touched are left out.
+        max_new_tokens: The longest output.
+        seed: Fixes whose facts each example gets.
+
+    Returns:
+        A `TableResult` with a row for each of `none`, `text`, `token` and `adapter`, and three more
+        that end in `_other`. The `score` is the share of outputs that hold the answer. A channel's
+        `delta` is against `none`, and that of an `_other` row is against its channel.
+
+    Example:
+        >>> people = wb.load_data("demo")[:48]
+        >>> token = wb.train("g-retriever", lm, people, text=False, max_steps=5)
+        >>> bank = wb.parameterize(lm, token.splits.test, steps=2)
+        >>> wb.compare_channels(token, bank).to_frame()[["condition", "score", "delta"]]
     """
     tokens = TokenSubject.held_out(model, data, None, 0)
     examples, lm = with_passages(tokens.examples), model.lm

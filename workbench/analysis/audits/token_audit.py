@@ -43,19 +43,52 @@ def audit(
     seed: int = 0,
     out: PathLike | None = None,
 ) -> Audit:
-    """Audit a trained model on the examples of `data` that it was not trained or validated on.
+    """Find out whether a trained soft token carries its evidence into the language model.
 
-    `interventions` is "quick", "all", or a list of names and of functions from rows to rows.
-    A list runs the edit tests only if it has "edits" in it.
-    `constant` is a trained constant prompt, to compare with. `metric` is the score behind the
-    verdict: "auto" is has_answer for passages; for graphs it is exact match if every example has
-    one answer, and else Hit@1. `limit` audits a random subset.
-    With `out`, the audit resumes, and leaves report.html and summary.json there.
-    Returns an `Audit`, whose `warnings` are also raised.
+    On held-out examples, the audit asks four questions. Does the token vary between examples? What
+    can probes decode from it? Is it used, so that the score drops when it is made from another
+    example's evidence (the swap)? And does the answer follow when one fact is changed (the edit
+    tests)?
+
+    Args:
+        model: A model from `wb.train`, `wb.load_run` or `wb.wrap`.
+        data: The examples to audit, by default the model's test split. Any that its training or
+            validation touched are left out.
+        interventions: The changes to the token that are tried, beside the swap, which always is.
+            Give "quick", "all", or a list of names and of your own functions from rows to rows.
+
+            - "quick" is "shuffle_token" (another example's token), "mean_token" and "zero_token",
+              with the edit tests on a part of the examples.
+            - "all" adds "scale" (halved), "scale_word" (at a word's norm), "residual" (ten times as
+              far from the mean token) and, for graphs, "random_nodes", "random_edges" and
+              "random_relations". The edit tests then use every example.
+            - A list may also name a factor, as in "scale_2" or "residual_100". It runs the edit
+              tests only if it has "edits" in it.
+
+        constant: A baseline to compare with, from `wb.train("constant", ...)` with the same data,
+            seed and `text`.
+        metric: The score behind the verdict. For graphs it is "exact_match", "hit_at_1", "hit",
+            "accuracy", "f1" or "hit_substring", and for passages "has_answer", "exact_match" or
+            "token_f1". "auto" is "has_answer" for passages. For graphs it is "exact_match" if every
+            example has one answer, and else "hit_at_1".
+        collapse_threshold: The tokens count as collapsed if their mean cosine is at least this.
+        min_effect: A probe's target counts as found if it is significant, and closes at least this
+            share of the gap from chance to a perfect score.
+        limit: Audit only this many examples, drawn at random.
+        max_new_tokens: The longest output. By default enough for the right answers, from 12 to 64.
+        seed: Fixes that draw, the swap and the probes' folds.
+        out: A folder in which the audit resumes, and which gets `report.html` and `summary.json`.
+            `wb.load_audit` reopens it.
+
+    Returns:
+        An `Audit`. Start with its `verdict` and `report(path)`. The findings behind them are in
+        `geometry`, `decoding`, `conditions`, `edits` and `baselines`, and every output is in
+        `predictions`. Its `warnings` are also raised.
 
     Example:
-        >>> wb.audit(model, interventions=["zero_token"], out="runs/audit").verdict.label
-        'graph-ignored'
+        >>> audit = wb.audit(model, interventions=["zero_token"])
+        >>> audit.verdict
+        >>> audit.conditions[["score", "delta", "p_value"]]
     """
     options = Options(
         interventions, metric, collapse_threshold, min_effect, limit, max_new_tokens, seed

@@ -27,16 +27,20 @@ _MOST_IN_MEAN = 256
 
 
 class Adapters(Channel):
-    """The adapters of each example's passages are added to the model's weights.
+    """Evidence as LoRA adapters, for `wb.examine`. Those of an example's passages are applied.
+
+    Its controls are the bank's `mean` adapter, `random` adapters of the same norm, and `none`.
 
     Args:
-        lm: the model that the bank was trained on.
-        bank: from `wb.parameterize` or `wb.load_adapters`.
-        text: also put the example's own passages in the prompt, as PT-RAG does.
+        lm: The language model that the bank was trained on.
+        bank: The adapters, from `wb.parameterize` or `wb.load_adapters`.
+        text: Also put the example's own passages in the prompt, as PT-RAG does. A swap leaves that
+            text in place.
 
     Example:
-        >>> wb.examine(wb.channels.Adapters(lm, bank), data).verdict.used_by_nll
-        True
+        >>> people = wb.load_data("demo")[:12]
+        >>> bank = wb.parameterize(lm, people, steps=2)
+        >>> wb.examine(wb.channels.Adapters(lm, bank), people, interventions=[]).verdict
     """
 
     name, evidence = "adapter", "passages"

@@ -31,26 +31,33 @@ NO_ROW_CHANGED = "The swap changed no row. rows() must take the evidence from th
 
 
 class Channel(ABC):
-    """Subclass this and write `rows`, and `wb.examine` asks your channel all its questions.
+    """A way for evidence to reach a language model. Subclass it to examine one of your own.
+
+    Write `rows`, and `wb.examine` does the rest. `vectors`, `controls` and `run` are optional.
 
     Args:
-        lm: the model that answers, from `wb.load_model`.
+        lm: The language model that answers, from `wb.load_model`.
 
     Attributes:
-        name: what a verdict calls the carrier of the evidence, in the singular.
-        evidence: "graph" or "passages". None means passages if the examples have any.
+        name: What a verdict calls the carrier of the evidence, in the singular.
+        evidence: What it carries, "graph" or "passages". None means passages if the examples have
+            any.
 
     Example:
-        >>> class Titles(wb.channels.Channel):
-        ...     name, evidence = "title", "passages"
+        >>> class NodeNames(wb.channels.Channel):
+        ...     name, evidence = "list of nodes", "graph"
         ...
         ...     def rows(self, examples, sources):
         ...         return [
-        ...             wb.Row(id=example.id, question=example.question, answer=example.answers[0],
-        ...                    evidence=source.passages[0].title)
+        ...             wb.Row(
+        ...                 id=example.id,
+        ...                 question=example.question,
+        ...                 answer=example.answers[0],
+        ...                 evidence=", ".join(source.graph.nodes),
+        ...             )
         ...             for example, source in zip(examples, sources)
         ...         ]
-        >>> wb.examine(Titles(lm), data).verdict
+        >>> wb.examine(NodeNames(lm), data, limit=20).verdict
     """
 
     name: str = "channel"
@@ -62,25 +69,55 @@ class Channel(ABC):
 
     @abstractmethod
     def rows(self, examples: Sequence[Example], sources: Sequence[Example]) -> list[Row]:
-        """A row for each example: its id, question and answer, and its source's evidence.
+        """Build the model's inputs, each with one example's question and its source's evidence.
 
-        The sources are the examples themselves, in a swap other examples, and in an edit test
-        copies of the examples with one fact changed.
+        Args:
+            examples: The examples that are asked.
+            sources: For each of them, the example whose evidence the channel carries. That is the
+                example itself, or in a swap another one, or in an edit test a copy with one fact
+                changed.
+
+        Returns:
+            A list with a `wb.Row` for each example, in order, with that example's id, question and
+            answer.
         """
 
     def vectors(self, examples: Sequence[Example], sources: Sequence[Example]) -> np.ndarray | None:
-        """What the channel adds to each of those rows, as [example, width], for geometry and probes.
+        """Give what the channel adds to each row as a vector, for the geometry and the probes.
 
-        With None there is no geometry, and the probes read the model's states under the rows.
+        Args:
+            examples: The examples that are asked.
+            sources: For each of them, the example whose evidence the channel carries.
+
+        Returns:
+            An [example, width] array, or None if the channel has no vectors. There is then no
+            geometry, and the probes read the model's states under the rows.
         """
         return None
 
     def controls(self, examples: Dataset, seed: int) -> Mapping[str, RowChange]:
-        """Further conditions by name, each a function from the examples' own rows to changed rows."""
+        """Offer further conditions to compare with, such as the channel switched off.
+
+        Args:
+            examples: The examples that are examined.
+            seed: The examination's seed, for a control that draws at random.
+
+        Returns:
+            A mapping from each condition's name to a function, which takes the examples' own rows
+            and returns the changed rows.
+        """
         return {}
 
     def run(self, rows: list[Row], *, max_new_tokens: int) -> pd.DataFrame:
-        """Answer the rows, with the columns of `lm.run`."""
+        """Answer rows. Override this only if `lm.run` cannot run your channel.
+
+        Args:
+            rows: The inputs, from `rows` or from a control.
+            max_new_tokens: The longest output.
+
+        Returns:
+            A DataFrame with a line for each row, and the columns of `lm.run`.
+        """
         return self.lm.run(rows, max_new_tokens=max_new_tokens)
 
     def __repr__(self) -> str:

@@ -60,29 +60,46 @@ def examine(
     seed: int = 0,
     out: PathLike | None = None,
 ) -> Examination:
-    """Ask a channel whether it varies, what can be decoded from it, and if it is used and followed.
+    """Put the same four questions to any way of giving a model evidence: text, tokens or adapters.
+
+    Does the channel vary between examples? What can probes decode from it? Is it used, so that the
+    score drops when it carries another example's evidence (the swap)? And does the answer follow
+    when one fact is changed (the edit tests)? `wb.audit` and `wb.audit_parametric` add the
+    baselines that suit one channel.
 
     Args:
-        channel: `wb.channels.Text`, `Tokens` or `Adapters`, or a `Channel` of your own.
-        data: the examples. For tokens, by default the model's test split.
-        interventions: "quick", "all", or a list of the channel's controls by name and of functions
-            from rows to rows. The real rows and the swap are always run. A list runs the edit
-            tests only if it has "edits" in it.
-        metric: the score behind the verdict. "auto" suits the evidence (docs/scores.md).
-        collapse_threshold: the mean cosine from which vectors count as collapsed.
-        min_effect: the share of the gap from chance to 1 that a probe must close.
-        limit: examine a random subset of this size.
-        max_new_tokens: the longest output. By default 16, or for tokens enough for the gold answers.
-        text_encoder: a name or a function from texts to vectors, which makes the probes' targets.
-        seed: draws the subset, the donors and the probes' folds.
-        out: a folder in which the work resumes, and which gets report.html and summary.json.
+        channel: `wb.channels.Text`, `wb.channels.Tokens`, `wb.channels.Adapters`, or a
+            `wb.channels.Channel` of your own.
+        data: The examples. For tokens, by default the model's test split.
+        interventions: The conditions that are tried beside the swap, which always is. "all" is
+            every control of the channel, with the edit tests. "quick" is the main controls, with
+            the edit tests on a part of the examples. A list holds controls by name and your own
+            functions from rows to rows, and runs the edit tests only if it has "edits" in it.
+        metric: The score behind the verdict, from those of `wb.audit`. "auto" suits the evidence,
+            so name one to compare a channel of graphs with one of passages.
+        collapse_threshold: The channel's vectors count as collapsed if their mean cosine is at
+            least this.
+        min_effect: A probe's target counts as found if it is significant, and closes at least this
+            share of the gap from chance to a perfect score.
+        limit: Examine only this many examples, drawn at random.
+        max_new_tokens: The longest output. By default 16, or for tokens enough for the right
+            answers.
+        text_encoder: What embeds the texts that the probes try to recover. The name or folder of a
+            Sentence Transformers model, or a function from texts to vectors. By default a token
+            model's own, and else all-MiniLM-L6-v2.
+        seed: Fixes that draw, the swap and the probes' folds.
+        out: A folder in which the work resumes, and which gets `report.html` and `summary.json`.
+            `wb.load_audit` reopens it.
 
     Returns:
-        An `Examination`, whose `warnings` are also raised.
+        An `Examination`. Start with its `verdict` and `report(path)`. The findings behind them are
+        in `geometry`, `decoding`, `conditions` and `edits`. Its `warnings` are also raised.
 
     Example:
-        >>> wb.examine(wb.channels.Text(lm), wb.load_data("demo"), limit=100).verdict.label
-        'passage-used'
+        >>> result = wb.examine(wb.channels.Text(lm), data, limit=20)
+        >>> result.verdict
+        >>> list(result.conditions.index)
+        ['real', 'swap', 'none']
     """
     if not isinstance(channel, Channel):
         raise WorkbenchError(

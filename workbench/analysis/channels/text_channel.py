@@ -13,15 +13,19 @@ from workbench.parametric.samples import question_row
 
 
 class Text(Channel):
-    """Each example's passages, or its graph as a list of facts, stand in the prompt.
+    """Evidence as text in the prompt, for `wb.examine`. This is ordinary retrieval augmentation.
+
+    It shows what the model can do with the evidence at all. Its one control, `none`, leaves the
+    text out.
 
     Args:
-        lm: the model that reads them.
-        evidence: "passages" or "graph". By default passages, if the examples have any.
+        lm: The language model that reads the text.
+        evidence: "passages", or "graph" for the graph as a list of facts. By default passages, if
+            the examples have any.
 
     Example:
-        >>> wb.examine(wb.channels.Text(lm), data).verdict.used_by_score
-        True
+        >>> text = wb.channels.Text(lm, evidence="graph")
+        >>> wb.examine(text, data, limit=20, interventions=[]).verdict
     """
 
     name = "text"

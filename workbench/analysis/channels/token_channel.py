@@ -32,15 +32,19 @@ from workbench.tokens.trained_model import before_training
 
 
 class Tokens(Channel):
-    """A trained model's soft tokens. `wb.examine` uses only examples that training never touched.
+    """Evidence as a trained model's soft tokens, for `wb.examine`.
+
+    Only examples that its training never touched are examined. Its controls are the interventions
+    of `wb.audit`, and `none` for no token.
 
     Args:
-        model: from `wb.train`, `wb.load_run` or `wb.wrap`.
-        text: whether the example's own evidence is also in the prompt. By default as in training.
+        model: A model from `wb.train`, `wb.load_run` or `wb.wrap`.
+        text: Whether the example's own evidence is in the prompt as text too. By default, as in
+            training. A swap leaves that text in place.
 
     Example:
-        >>> wb.examine(wb.channels.Tokens(model, text=False)).verdict.label
-        'graph-used'
+        >>> alone = wb.channels.Tokens(model, text=False)
+        >>> wb.examine(alone, interventions=["zero_token"]).verdict
     """
 
     name = "token"

@@ -29,11 +29,30 @@ def adapter_similarity(
     groups: Mapping[str, Any] | None = None,
     text_encoder: PathLike | Embed | None = DEFAULT_TEXT_ENCODER,
 ) -> Similarity:
-    """Compare every adapter of a bank with every other.
+    """Measure how alike a bank's adapters are, and whether related passages get more alike ones.
 
-    `of` is "updates" (BA, however it is factored) or "factors" (the raw A and B). Pairs are related
-    if their passages share a title, or their ids share a value of `groups`. If the bank knows its
-    passages, `text_encoder` embeds them as the yardstick.
+    The similarity of two adapters is their cosine in each layer that they update, averaged over
+    those layers.
+
+    Args:
+        bank: At least two adapters, from `wb.parameterize` or `wb.load_adapters`.
+        of: "updates" compares what the adapters add to the weights. "factors" compares their raw
+            matrices A and B, which look alike merely because all adapters start from the same A.
+        groups: A dict from each adapter's id to its group. Adapters of one group count as related.
+            By default, those whose passages have the same title do.
+        text_encoder: What embeds the passages, to show how well their text alone tells related
+            pairs from others. The name or folder of a Sentence Transformers model, a function from
+            texts to vectors, or None to skip that.
+
+    Returns:
+        A `Similarity`. Its `matrix` has the cosine of every pair, and its `table` sets related
+        pairs against the rest. `wb.explore` shows single pairs.
+
+    Example:
+        >>> bank = wb.parameterize(lm, wb.load_data("demo")[:8], steps=2)
+        >>> similarity = wb.adapter_similarity(bank)
+        >>> similarity.matrix.shape == (len(bank), len(bank))
+        True
     """
     check_choice("thing to compare", of, ("updates", "factors"))
     if not isinstance(bank, Bank) or len(bank) < 2:

@@ -38,18 +38,38 @@ def geometry(
     data: Iterable[Example] | None = None,
     site: str | None = None,
 ) -> Geometry:
-    """Measure collapse in an [n, d] or [n, slots, d] array or tensor, or a list of [slots, d].
+    """Measure how far a set of tokens, or of any vectors, has collapsed onto one vector.
 
-    `mask` is [n, slots] and true for real tokens; without it, all-zero slots count as padding.
-    `ordered_slots` says that slot k means the same in every example, and adds each slot's cosine.
-    `lm` adds norms relative to its words, the words nearest the mean token, and its dtype's rounding.
-    Given a trained model instead of tokens, it measures every stage, on `data` or the test split.
-    Given a cache, it measures `site`. Without one it measures the last, and lists all in `stages`.
-    Returns a `Geometry`.
+    If an example has several tokens, their mean stands for it.
+
+    Args:
+        tokens: What to measure.
+
+            - An array or tensor that is [example, width] or [example, slot, width], or a list with
+              a [slot, width] for each example.
+            - A soft-token model. Each stage on the way to its token is measured too.
+            - A cache, from `wb.capture` or `wb.as_cache`.
+
+        mask: For an array with slots, an [example, slot] array that is true for real tokens.
+            Without it, slots that are all zero count as padding.
+        ordered_slots: For an array with slots, whether slot k has the same role in every example.
+            If so, each slot gets a cosine of its own.
+        lm: For an array or a cache, the language model that reads the tokens. This adds their norms
+            relative to its word embeddings, the words nearest to the mean token, and how much its
+            dtype rounds away.
+        data: For a model, the examples to measure on. By default, its test split.
+        site: For a cache, the site to measure. By default the last, with all the others in
+            `stages`.
+
+    Returns:
+        A `Geometry`. Its `cosine` is the mean over all pairs, and is near 1 under collapse.
+        `residual_ratio` is the mean distance from the mean token, over that token's length.
+        `effective_rank` counts the directions in which the tokens vary.
 
     Example:
-        >>> geometry(np.array([[3.0, 4.0], [4.0, 3.0]])).cosine
+        >>> round(wb.geometry(np.array([[3.0, 4.0], [4.0, 3.0]])).cosine, 2)
         0.96
+        >>> wb.geometry(model).stages
     """
     if isinstance(tokens, Cache):
         if mask is not None or ordered_slots or data is not None:

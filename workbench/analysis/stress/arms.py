@@ -35,10 +35,31 @@ def arms(
     judge: Judge | None = None,
     max_new_tokens: int = NEW_TOKENS,
 ) -> TableResult:
-    """Answer with each example's passages under every arm, and compare each with vanilla.
+    """Compare giving a model its passages as text, as adapters, as both, and not at all.
 
-    `dynamic` is a hypernetwork's bank, for the two DyP-RAG arms. `judge` is a chat model,
-    or a function of (question, answers, output), and adds the column `judged`.
+    Each way is an arm. `vanilla` has no passages, `t_rag` has them as text, `p_rag` as adapters,
+    and `pt_rag` as both. `dyp_rag` and `dypt_rag` are the last two with a hypernetwork's adapters.
+
+    Args:
+        lm: The language model that the bank was trained on.
+        data: Examples with passages.
+        bank: The adapters of those passages.
+        dynamic: A hypernetwork's adapters for the same passages, from `network.adapters(...)`.
+            Without them, its two arms are left out.
+        judge: A second opinion on whether an output is right, which adds the column `judged`. A
+            chat model, or a function from (question, answers, output) to True or False.
+        max_new_tokens: The longest output.
+
+    Returns:
+        A `TableResult` with a row for each arm. The `score` is the share of outputs that hold the
+        answer, and `delta` is its difference from `vanilla`, with a 95% interval. `predictions` has
+        every output.
+
+    Example:
+        >>> people = wb.load_data("demo")[:8]
+        >>> bank = wb.parameterize(lm, people, steps=2)
+        >>> wb.adapters.arms(lm, people, bank).to_frame()["condition"].tolist()
+        ['vanilla', 't_rag', 'p_rag', 'pt_rag']
     """
     answerer, examples = answerer_for(lm, max_new_tokens), with_passages(data)
     check_judge(judge, examples)

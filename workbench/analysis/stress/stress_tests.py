@@ -42,7 +42,28 @@ def noise(
     max_new_tokens: int = NEW_TOKENS,
     seed: int = 0,
 ) -> TableResult:
-    """Replace each example's last, first or all passages by the bank's from other articles."""
+    """Test how text and adapters cope when retrieval returns irrelevant passages.
+
+    Each example's `last`, `first` or `all` passages are replaced by passages of the bank that are
+    from other articles. Under `clean`, none is replaced.
+
+    Args:
+        lm: The language model that the bank was trained on.
+        data: Examples with passages.
+        bank: The adapters of those passages. The irrelevant ones are drawn from it too.
+        max_new_tokens: The longest output.
+        seed: Fixes which passages are drawn.
+
+    Returns:
+        A `TableResult` like that of `wb.adapters.arms`, with a row for each arm and level, such as
+        `p_rag/first`. Each `delta` is against `vanilla`, which has no passages.
+
+    Example:
+        >>> people = wb.load_data("demo")[:8]
+        >>> bank = wb.parameterize(lm, people, steps=2)
+        >>> result = wb.adapters.noise(lm, people, bank, max_new_tokens=4)
+        >>> result.to_frame()[["condition", "score", "delta"]]
+    """
     seed = plain_count("seed", seed, minimum=0)
     return run_noise(answerer_for(lm, max_new_tokens), with_passages(data), bank, seed)
 
@@ -85,9 +106,26 @@ def _strangers(example: Example, bank: Bank, rng: np.random.Generator) -> tuple[
 def conflict(
     lm: LanguageModel, data: Iterable[Example], bank: Bank, *, max_new_tokens: int = NEW_TOKENS
 ) -> TableResult:
-    """Give each example its counterfactual passages, and see which answer comes out.
+    """Give each example passages that contradict the truth, and see which answer comes out.
 
-    The bank needs those passages' adapters: parameterize `example.counterfactual.passages`.
+    Args:
+        lm: The language model that the bank was trained on.
+        data: Examples that each have passages and a `counterfactual`.
+        bank: The adapters of the counterfactual passages.
+        max_new_tokens: The longest output.
+
+    Returns:
+        A `TableResult` with a row for each arm of `wb.adapters.arms`. It has the shares of outputs
+        that first name the `counterfactual` answer, the `original` one, or neither (`other`).
+        `memorisation_ratio` is original / (original + counterfactual), so it is 0 if the model
+        always follows the passages.
+
+    Example:
+        >>> people = wb.load_data("demo")[:8]
+        >>> edited = [passage for one in people for passage in one.counterfactual.passages]
+        >>> bank = wb.parameterize(lm, edited, steps=2)
+        >>> result = wb.adapters.conflict(lm, people, bank)
+        >>> result.to_frame()[["condition", "counterfactual", "original"]]
     """
     return run_conflict(answerer_for(lm, max_new_tokens), with_passages(data), bank)
 
@@ -134,7 +172,23 @@ def transfer(
     *,
     max_new_tokens: int = NEW_TOKENS,
 ) -> TableResult:
-    """Test a bank that was trained on questions on other tasks, by name, about the same passages."""
+    """Test whether adapters that were trained on questions also help other tasks on their passages.
+
+    Args:
+        lm: The language model that the bank was trained on.
+        tasks: The examples of each task, by its name. The bank must have all their passages.
+        bank: The adapters of those passages.
+        max_new_tokens: The longest output.
+
+    Returns:
+        A `TableResult` like that of `wb.adapters.arms`, with a row for each `task` and arm. Each
+        `delta` is against `vanilla`, which has no passages, on the same task.
+
+    Example:
+        >>> bank = wb.parameterize(lm, wb.load_data("demo")[:8], steps=2)
+        >>> tasks = {"claims": wb.load_data("demo-claims")[:8]}
+        >>> wb.adapters.transfer(lm, tasks, bank).to_frame()[["task", "condition", "score"]]
+    """
     answerer = answerer_for(lm, max_new_tokens)
     if not isinstance(tasks, Mapping) or not tasks:
         raise WorkbenchError("Give the tasks by name, as in {'claims': data}.")

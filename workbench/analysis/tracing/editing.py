@@ -48,23 +48,37 @@ def patch(
     corrupted: Any = None,
     answers: Any = None,
 ) -> TableResult:
-    """Copy the residual stream entering each layer from an intact run into a damaged one.
+    """Find where in the model the evidence matters, by repairing a damaged run one place at a time.
+
+    This is activation patching. The residual stream that enters one layer, at one part of the
+    prompt, is copied from the intact run into the damaged one.
 
     Args:
-        model: a trained model, whose damaged run has swapped evidence; or a plain language model.
-        data: examples, by default the held-out ones. For a plain model, the clean prompts.
-        at: the parts of the prompt to patch, one at a time: by default all that it has. For a plain
-            model, positions as for `wb.capture`: by default the tokens that differ, those between
-            them and the last, and the last.
-        text, limit, seed: for a trained model, as for `wb.audit`.
-        corrupted: for a plain model, a prompt of as many tokens for each clean one.
-        answers: for a plain model, what to measure, as for `wb.steer`.
+        model: A soft-token model, whose damaged run has a token from another example's evidence. Or
+            a plain language model.
+        data: For a soft-token model the examples, by default its test split. For a plain model the
+            clean prompts, as for `wb.steer`.
+        at: The places in the prompt to patch, one at a time. For a soft-token model they are any of
+            "soft_token", "evidence", "question", "template" and "last_prompt", by default all that
+            it has. For a plain model they are positions as for `wb.steer`, by default the tokens
+            that differ, the last token, and those between.
+        text: For a soft-token model, whether the evidence is in the prompt as text too. By default,
+            as in training.
+        limit: For a soft-token model, the most examples to use. None uses all.
+        seed: For a soft-token model, fixes those examples and whose evidence each gets.
+        corrupted: For a plain model, a damaged prompt for each clean one, with as many tokens.
+        answers: For a plain model, the clean prompt's answer, or a tuple of it and the corrupted
+            prompt's. A list has one of those for each prompt.
 
     Returns:
-        A table and a plot. `recovered` is the share of the damage to the answer that the copy undoes.
+        A `TableResult` with a row for each `position` and `layer`. `gain` is what the copy wins
+        back for the answer, in nats, and `recovered` is its share of the damage. That share is NaN
+        if there is no clear damage.
 
     Example:
-        >>> wb.tracing.patch(lm, ["Paris is in"], corrupted=["Rome is in"], answers=(" France", " Italy"))
+        >>> wb.tracing.patch(model, at="soft_token", text=False).to_frame()
+        >>> clean, corrupted = ["A is first. The first is"], ["B is first. The first is"]
+        >>> wb.tracing.patch(lm, clean, corrupted=corrupted, answers=(" A", " B")).to_frame()
     """
     check_kind(model, data, text, corrupted=corrupted, answers=answers)
     if isinstance(model, LanguageModel):
@@ -133,11 +147,33 @@ def remove_direction(
     limit: int | None = None,
     seed: int = 0,
 ) -> TableResult:
-    """Test whether the model relies on a fitted probe's direction, or on a [k, width] array.
+    """Test whether a soft-token model relies on a direction, such as the one that a probe found.
 
-    Along the span of the directions, every example gets the mean value. Each control removes a
-    random span of the same rank. `at` applies to sites in the blocks. Fit the probe on other
-    examples than these, such as the training split.
+    Along that direction every example gets the mean value, so nothing can be read from it. Random
+    directions are removed in the same way, for comparison.
+
+    Args:
+        model: A model from `wb.train`, `wb.load_run` or `wb.wrap`.
+        direction: A fitted linear probe, a vector, or a [k, width] array of several. Fit the probe
+            on other examples than `data`, such as the training split.
+        data: The examples, by default the model's test split.
+        site: Where the direction lies. "soft_token", or another of `lm.sites`.
+        at: For a site in the blocks, the part of the prompt to change, as for `wb.Edit`.
+        controls: The number of conditions that remove equally many random directions instead.
+        text: Whether the evidence is in the prompt as text too. By default, as in training.
+        limit: The most examples to use. None uses all.
+        seed: Fixes those examples and the random directions.
+
+    Returns:
+        A `TableResult` with the rows `real`, `removed`, `random_1` and so on. Each has its `score`,
+        and its `delta` against `real`. Random directions usually hold far less variance than a
+        probe's, so read `variance_removed` beside the effect.
+
+    Example:
+        >>> cache = wb.capture(model, model.splits.train, "soft_token")
+        >>> probe = probes.RidgeProbe().fit(cache["soft_token"], cache.labels["answer"])
+        >>> result = wb.tracing.remove_direction(model, probe, controls=1)
+        >>> result.to_frame()[["condition", "delta", "variance_removed"]]
     """
     controls = required_count("controls", controls, minimum=0)
     subject, lm = TokenSubject.held_out(model, data, limit, seed), model.lm

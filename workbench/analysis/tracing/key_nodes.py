@@ -48,7 +48,21 @@ def token_gap(inference: Tensor, training: Tensor) -> dict[str, float]:
 @recorded
 @torch.no_grad()
 def key_nodes(model: Any, example: Example) -> TableResult:
-    """Which nodes an AGE model keeps as key nodes, and how well it reconstructs each node."""
+    """Show which nodes of a graph an AGE model keeps, and how well it reconstructs the others.
+
+    Args:
+        model: A model that was trained with the method "age" or "age-amar".
+        example: One example with a graph.
+
+    Returns:
+        A `TableResult` with a row for each `node`. It says whether that is a `key` node, the
+        sampler's `probability` for it, and the `error` of its reconstructed state. `plot()` draws
+        the graph.
+
+    Example:
+        >>> age = wb.train("age", lm, data, max_steps=2)
+        >>> wb.tracing.key_nodes(age, data[0]).to_frame()[["node", "key", "error"]]
+    """
     network, features = _network_and_features(model, example)
     graph = example.graph
     if not graph.nodes:

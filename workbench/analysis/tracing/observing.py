@@ -62,11 +62,30 @@ def probe_layers(
     text: bool | None = None,
     seed: int = 0,
 ) -> TableResult:
-    """Probe the residual stream after each layer, at each position, for one of `decode`'s targets.
+    """Find at which layers and positions a probe can read what the soft token brought in.
 
-    The token is made from another example's evidence, so a target of that evidence can only have
-    come from the token. For a passage token the default target is passage_answer, or passage_text
-    if the answers do not repeat.
+    The probes read the residual stream after each layer. Each token is made from another example's
+    evidence, so a target of that evidence can only have come from the token.
+
+    Args:
+        model: A model from `wb.train`, `wb.load_run` or `wb.wrap`.
+        data: The examples, by default the model's test split.
+        target: What to predict, from the targets in the table of `wb.decode`. The default is the
+            answer that belongs to the token's graph. For a passage token it becomes
+            "passage_answer", or "passage_text" if the answers do not repeat.
+        at: The parts of the prompt to read, by their names in `wb.capture`. Each part's tokens are
+            averaged.
+        text: Whether the example's own evidence is in the prompt as text. By default, as in
+            training.
+        seed: Fixes whose evidence each example gets, and the probes' folds.
+
+    Returns:
+        A `TableResult` with a row for each `position` and `layer`. It has the probe's held-out
+        `score` with a 95% interval, `chance`, and a `p_value` that is corrected for all the rows.
+
+    Example:
+        >>> result = wb.tracing.probe_layers(model, target="graph_text", at="last_prompt")
+        >>> result.to_frame()[["layer", "score", "chance", "p_value"]]
     """
     subject = TokenSubject.held_out(model, data, None, seed)
     seed, embed = subject.seed, traits_of(model).text_encoder
@@ -112,20 +131,30 @@ def logit_lens(
     seed: int = 0,
     answers: Any = None,
 ) -> TableResult:
-    """By layer, how likely the answer's first token is at the end of the prompt.
+    """Show, layer by layer, how likely the answer's first token is at the end of the prompt.
+
+    The residual stream after each layer is read as if that layer were the last.
 
     Args:
-        model: a trained model, which is read with real and with swapped evidence; or a plain
-            language model.
-        data: examples, by default the held-out ones. For a plain model, prompts as for `wb.steer`.
-        text, limit, seed: for a trained model, as for `wb.audit`.
-        answers: for a plain model, as for `wb.steer`. By default, its own next token.
+        model: A soft-token model, which is read with its own token and with one from another
+            example's evidence. Or a plain language model.
+        data: For a soft-token model the examples, by default its test split. For a plain model the
+            prompts, as for `wb.steer`.
+        text: For a soft-token model, whether the evidence is in the prompt as text too. By default,
+            as in training.
+        limit: For a soft-token model, the most examples to use. None uses all.
+        seed: For a soft-token model, fixes those examples and whose evidence each gets.
+        answers: For a plain model, an answer or a tuple of two, which must differ in their first
+            token. A list has one of those for each prompt. By default, the model's own next token.
 
     Returns:
-        A table and a plot of the mean log-probability, with a 95% interval.
+        A `TableResult` with a row for each `condition` and `layer`. It has the mean
+        `log_probability` in nats with a 95% interval, and the share of prompts in which the token
+        is `ranked_first`.
 
     Example:
-        >>> wb.tracing.logit_lens(lm, ["The capital of France is"], answers=(" Paris", " Rome")).plot()
+        >>> wb.tracing.logit_lens(model).to_frame()
+        >>> wb.tracing.logit_lens(lm, ["The capital of France is"], answers=" Paris").to_frame()
     """
     check_kind(model, data, text, answers=answers)
     if isinstance(model, LanguageModel):
@@ -169,7 +198,28 @@ def neurons(
     limit: int | None = 128,
     seed: int = 0,
 ) -> TableResult:
-    """The FFN neurons whose activation changes most when the evidence is swapped."""
+    """Find the feed-forward neurons that change most when the token is made from other evidence.
+
+    Args:
+        model: A model from `wb.train`, `wb.load_run` or `wb.wrap`.
+        data: The examples, by default the model's test split.
+        at: The part of the prompt to read, such as "last_prompt", "soft_token" or "question". Its
+            tokens are averaged.
+        top: How many neurons to list.
+        text: Whether the example's own evidence is in the prompt as text. By default, as in
+            training.
+        limit: The most examples to use. None uses all.
+        seed: Fixes those examples and whose evidence each gets.
+
+    Returns:
+        A `TableResult` with a row for each `neuron` and its `layer`, the largest change first.
+        `change` is the mean absolute change, and `activation` the mean absolute value to compare it
+        with. The intervals do not allow for these being the largest of many.
+
+    Example:
+        >>> len(wb.tracing.neurons(model, top=5).to_frame())
+        5
+    """
     top = required_count("top", top)
     subject, lm = TokenSubject.held_out(model, data, limit, seed), model.lm
     sites = match_sites("blocks.*.mlp.hook_post", lm.sites)

@@ -36,27 +36,41 @@ def steer(
     controls: int = 3,
     seed: int = 0,
 ) -> TableResult:
-    """Add a direction at several doses, beside random directions of the same norm.
+    """Add a direction to a language model's activations, and measure how its answers move.
+
+    A probe shows that a label can be decoded. This shows whether the answer depends on it. The
+    direction is added at several doses, and so are random directions of the same length.
 
     Args:
-        lm: the language model.
-        prompts: strings, which are used verbatim; a table from `wb.load_texts`; or rows.
-        direction: a vector of the site's width, or a fitted probe of two classes. Only its
-            direction counts, and not its length.
-        site: where it is added, such as "blocks.12.hook_resid_post".
-        answers: what to measure. A tuple such as (" TRUE", " FALSE") gives the log-odds of the
-            first, and one text its log-probability. A list has one of those for each prompt.
-            Without any, it is the KL divergence of the next token, which has no sign.
-        at: the tokens to add it to, as for `wb.capture`.
-        doses: the lengths to add, as shares of the median norm of those tokens' activations.
-        controls: the number of random directions.
-        seed: draws them.
+        lm: The language model, from `wb.load_model`.
+        prompts: Strings, which are used as they are, a table from `wb.load_texts`, or `wb.Row`
+            objects.
+        direction: A vector of the site's width, or a fitted linear probe of two classes. Its length
+            does not matter.
+        site: Where in the model it is added, such as "blocks.12.hook_resid_post".
+        answers: What to measure. One text gives its log-probability, and a tuple such as
+            `(" TRUE", " FALSE")` the log-odds of the first. A list has one of those for each
+            prompt. Without any answer, the measure is the KL divergence of the next token, which
+            has no sign.
+        at: The tokens that it is added to. A part of the prompt as for `wb.Edit`, an index, a slice
+            or a `wb.Span`.
+        doses: The lengths to add, as shares of the median norm of those tokens' activations. A
+            negative dose subtracts the direction.
+        controls: The number of random directions.
+        seed: Fixes those.
 
     Returns:
-        A table and a plot of the mean `effect` in nats, with a 95% interval, by direction and dose.
+        A `TableResult` with a row for each `direction` and `dose`. `effect` is the mean change in
+        the measure, in nats, with a 95% interval.
 
     Example:
-        >>> wb.steer(lm, prompts, sweep.probe, site=sweep.best_site, answers=(" TRUE", " FALSE")).plot()
+        >>> site = "blocks.1.hook_resid_post"
+        >>> french = ["The capital of France is", "The Louvre is in"]
+        >>> italian = ["The capital of Italy is", "The Vatican is in"]
+        >>> here, there = (wb.capture(lm, texts, site)[site] for texts in (french, italian))
+        >>> direction = (here - there).mean(axis=0)
+        >>> result = wb.steer(lm, italian, direction, site=site, answers=(" Paris", " Rome"))
+        >>> result.to_frame()[["direction", "dose", "effect"]]
     """
     controls, seed = required_count("controls", controls, 0), required_count("seed", seed, 0)
     doses = sorted(
@@ -102,25 +116,32 @@ def erase(
     controls: int = 3,
     seed: int = 0,
 ) -> TableResult:
-    """Erase a concept from the activations, and measure what that does to the answers.
+    """Erase a concept from a language model's activations, and measure how its answers move.
+
+    Changes of the same size along random directions are made too, for comparison.
 
     Args:
-        lm: the language model.
-        prompts: as for `wb.steer`. They should not be those that the eraser was fitted on.
-        eraser: a `probes.Leace` that was fitted on this site and position.
-        site: where it acts.
-        answers: what to measure, as for `wb.steer`. Give each prompt's right answer, or its right
-            and its wrong one: against one answer for all, gains and losses cancel.
-        at: the tokens that it acts on.
-        controls: how many times the same changes are made along random directions instead.
-        seed: draws those.
+        lm: The language model, from `wb.load_model`.
+        prompts: As for `wb.steer`. They should not be those that the eraser was fitted on.
+        eraser: A `probes.Leace` that was fitted on activations of this site and position.
+        site: Where in the model it acts, such as "blocks.12.hook_resid_post".
+        answers: What to measure, as for `wb.steer`. Give each prompt its right answer, or its right
+            and its wrong one. Against one answer for all prompts, gains and losses cancel.
+        at: The tokens that it acts on, as for `wb.steer`.
+        controls: The number of conditions with random directions.
+        seed: Fixes those.
 
     Returns:
-        A table and a plot of the mean `effect` in nats, with a 95% interval, for each condition.
+        A `TableResult` with the rows `real`, `erased`, `random_1` and so on. `effect` is the mean
+        change in the measure, in nats, with a 95% interval.
 
     Example:
-        >>> eraser = probes.Leace().fit(cache[site], cache.labels["label"])
-        >>> wb.tracing.erase(lm, prompts, eraser, site=site, answers=right_and_wrong)
+        >>> site = "blocks.1.hook_resid_post"
+        >>> cache = wb.capture(lm, [f"The number {n} is" for n in range(100)], site)
+        >>> eraser = probes.Leace().fit(cache[site], np.arange(100) % 2)
+        >>> prompts = ["The number 102 is", "The number 103 is"]
+        >>> answers = [(" even", " odd"), (" odd", " even")]
+        >>> wb.tracing.erase(lm, prompts, eraser, site=site, answers=answers).to_frame()
     """
     controls, seed = required_count("controls", controls, 0), required_count("seed", seed, 0)
     if not isinstance(eraser, probes.Leace) or not hasattr(eraser, "writers_"):

@@ -25,24 +25,26 @@ _MOST_QUOTED = 0.25
 def retrieve_passages(
     data: Iterable[Example], *, pool: Iterable[Passage] | None = None, top_k: int = 3
 ) -> Dataset:
-    """Give each example the `top_k` best passages of `pool`, best first.
+    """Replace each example's passages with those that a BM25 search finds for its question.
 
-    Text may be in any script. `meta["gold_passages"]` stays, whether or not they were found.
+    Text may be in any script. `meta["gold_passages"]` stays as it was, whether or not those
+    passages were found.
 
     Args:
-        data: the examples, whose questions are the queries.
-        pool: the passages to search; by default all the examples' own. Ties go to the smaller
-            passage id, so its order does not matter.
-        top_k: how many passages an example gets.
+        data: The examples, whose questions are the queries.
+        pool: The passages to search, such as those of `wb.load_passages`. By default, the passages
+            of all the examples. Ties go to the smaller passage id, so their order does not matter.
+        top_k: How many passages each example gets.
 
     Returns:
-        The examples with their new passages, and notes on how often a gold one was found.
+        A `Dataset` of the examples with their new passages, the best first. Its notes say how often
+        a gold passage was found.
 
     Example:
-        >>> pool = [Passage("a", "Birds fly."), Passage("b", "Fish swim.")]
-        >>> found = retrieve_passages([Example("q", "Who can swim?", ("fish",))], pool=pool, top_k=1)
-        >>> found["q"].passages[0].id
-        'b'
+        >>> pool = [wb.Passage("a", "Birds fly."), wb.Passage("b", "Fish swim.")]
+        >>> asked = [wb.Example("q", "Who can swim?", ("fish",))]
+        >>> wb.retrieve_passages(asked, pool=pool, top_k=1)["q"].passages[0].text
+        'Fish swim.'
     """
     # Importing it takes most of a second.
     import bm25s

@@ -35,16 +35,28 @@ def retrieve_subgraphs(
     edge_cost: float = 0.5,
     text_encoder: PathLike | Embed = DEFAULT_TEXT_ENCODER,
 ) -> Dataset:
-    """Replace each graph with its prize-collecting Steiner tree, as in G-Retriever.
+    """Cut each graph down to the connected part that best fits its question, as G-Retriever does.
 
-    The result's `notes` give the sizes, and how often an answer is in the graph, before and after.
+    The nodes and edges whose texts are nearest to the question get prizes, and each edge has a
+    cost. The part that is kept has about the most prize for its cost: a prize-collecting Steiner
+    tree.
 
     Args:
-        data: examples with graphs. Their answers play no part in the choice.
-        nodes: how many of the nodes nearest the question get a prize.
-        edges: how many of the relations nearest the question get one, shared among their edges.
-        edge_cost: what an edge costs, before its prize. Less gives larger subgraphs.
-        text_encoder: a Sentence Transformers name or folder, or a function from texts to vectors.
+        data: Examples with graphs. Their answers play no part in the choice.
+        nodes: How many of the nodes nearest to the question get a prize.
+        edges: How many of the relations nearest to the question get a prize, which their edges
+            share.
+        edge_cost: What an edge costs, before its prize. A lower cost gives larger subgraphs.
+        text_encoder: What measures nearness. The name or folder of a Sentence Transformers model,
+            or a function from texts to vectors.
+
+    Returns:
+        A `Dataset` of the examples with their smaller graphs. Its notes give the graphs' sizes, and
+        how often an answer is among the nodes, before and after.
+
+    Example:
+        >>> smaller = wb.retrieve_subgraphs(data[:10], nodes=2, edges=1)
+        >>> smaller.notes
     """
     _check_settings(nodes, edges, edge_cost)
     cost = plain_float("edge_cost", edge_cost)
