@@ -1,6 +1,7 @@
 """Export a figure or a table, in the format that the file's name asks for."""
 
 import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ from workbench.viz.export.figure_data import any_figure_data, figure_data
 from workbench.viz.export.named_places import with_named_places
 from workbench.viz.export.page import drawn_page, page_bytes
 from workbench.viz.export.panels import Grid, joined, read_grid
+from workbench.viz.export.paper_tables import paper_table, relabelled
+from workbench.viz.export.renaming import checked_mapping, restyled
 from workbench.viz.export.supported import Json, UndrawableError
 from workbench.viz.export.venues import VENUES, checked_inches
 from workbench.viz.export.webpage import to_webpage
@@ -31,22 +34,35 @@ def export(
     venue: str = "acl",
     width: str | float | None = None,
     height: float | None = None,
-    columns: int | None = None,
+    columns: int | Sequence[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    colors: Mapping[Any, str] | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write a figure to .pdf, .svg, .png or .html, or a table to .tex, .md or .csv.
 
-    Beside a figure go its data (.csv) and its provenance (.json). Whatever cannot be drawn is an
-    error.
+    A figure is redrawn at the size and in the type of the venue's template, without a browser or
+    LaTeX. Beside it go its data (.csv) and a record of how it was made (.json). Whatever cannot be
+    drawn as Plotly shows it is an error.
+
+    A result's .tex or .md table is made for the page: its main columns under plain headings, with
+    each interval beside its estimate. Its .csv has every column and digit. A DataFrame is written
+    as it is.
 
     Args:
         what: A Plotly figure, a list of them for lettered panels, a DataFrame, or a result, of which
-            the path's suffix picks `plot()` or `to_frame()`. An explorer gives its current view.
+            the path's suffix picks the figure or the table. An explorer gives its current view.
         path: The file to write. Its suffix chooses the format.
         venue: "acl", "neurips", "icml" or "iclr". It sets the widths and the type sizes.
         width: "column", "full", "half" or inches. By default a column for one panel, and else full.
-        height: In inches. By default, what the panels need.
-        columns: Panels in a row. By default as on screen, or fewer if they would be cramped.
+        height: A figure's height in inches. By default, what the panels need.
+        columns: For a figure, the number of panels in a row: by default as on screen, or fewer if
+            they would be cramped. For a table, a list of the columns to show, by their names in
+            `to_frame()`.
+        labels: New texts, such as {"p_rag": "Ours"}. A key is a whole title, series name, category,
+            heading or cell as it is shown, or the code name behind it. An unknown key is an error.
+        colors: New colours for a figure's series, such as {"chance": "black"}. A key is a series'
+            name in the legend, or "" for one that has no name. An unknown key is an error.
         overwrite: Whether the file at `path` may be replaced, with the data and the record that an
             earlier export wrote for it. No other file is ever lost.
 
@@ -54,26 +70,37 @@ def export(
         The path of the file.
 
     Example:
-        wb.export(audit.plot("effects"), "paper/effects.pdf", venue="acl")
+        >>> figure = audit.plot("effects")
+        >>> wb.export(figure, "paper/effects.pdf", labels={"mean_token": "mean"}).name
+        'effects.pdf'
+        >>> wb.export(audit, "paper/scores.tex", columns=["condition", "score"]).name
+        'scores.tex'
     """
     target = Path(path).expanduser()
     suffix = target.suffix.lower()
     check_choice("file type", suffix, [*_FIGURE_SUFFIXES, *tables.WRITERS])
     venue = str(venue).lower()
     check_choice("venue", venue, VENUES)
+    labels, colors = checked_mapping("labels", labels), checked_mapping("colors", colors)
+    names = None
+    if isinstance(columns, Iterable):
+        names, columns = _checked_names(columns, suffix), None
     check_counts(columns=columns)
     inches = None if width is None else VENUES[venue].inches(width)
     height = None if height is None else checked_inches("height", height)
     if not overwrite:
         sidecars.refuse_existing([target])
     if suffix in tables.WRITERS:
-        sidecars.write_table(target, tables.WRITERS[suffix](_table(what, suffix)).encode())
+        if colors:
+            raise WorkbenchError("colors= is for figures. A table has no colours.")
+        text = _table_text(what, suffix, names, labels, inches or VENUES[venue].full)
+        sidecars.write_table(target, text.encode())
         return target
 
     results = list(what) if isinstance(what, list | tuple) else [what]
     if not results:
         raise WorkbenchError("The list of figures is empty.")
-    figures = [with_named_places(_figure(result)) for result in results]
+    figures = restyled([with_named_places(_figure(result)) for result in results], labels, colors)
     options: Json = {}
     if suffix == ".html":
         content, data = to_webpage(figures, target.stem).encode(), _any_data(figures)
@@ -144,9 +171,35 @@ def _any_data(figures: list[BaseFigure]) -> pd.DataFrame:
         return any_figure_data(figures)
 
 
-def _table(what: Any, suffix: str) -> pd.DataFrame:
+def _checked_names(columns: Iterable[str], suffix: str) -> list[str]:
+    if suffix not in tables.WRITERS:
+        raise WorkbenchError(
+            f"For a figure, columns is the number of panels in a row, not {columns!r}."
+        )
+    names = [columns] if isinstance(columns, str) else list(dict.fromkeys(map(str, columns)))
+    if not names:
+        raise WorkbenchError("The list of columns is empty.")
+    return names
+
+
+def _table_text(
+    what: Any, suffix: str, columns: list[str] | None, labels: dict[str, str], inches: float
+) -> str:
     if isinstance(what, BaseFigure) and suffix == ".csv":
-        return _any_data([with_named_places(what)])
+        table, labels = _any_data(restyled([with_named_places(what)], labels, {})), {}
+    else:
+        table = _table(what)
+    # Data sets and explorers have tables too, but their columns and texts are the user's.
+    is_result = _is_ours(what) and hasattr(what, "to_frame") and hasattr(what, "plot")
+    if is_result and suffix != ".csv":
+        table = paper_table(what, table, columns, labels)
+        return tables.to_latex(table, inches) if suffix == ".tex" else tables.to_markdown(table)
+    for name in columns or ():
+        check_choice("column", name, table.columns)
+    return tables.WRITERS[suffix](relabelled(table[columns] if columns else table, labels))
+
+
+def _table(what: Any) -> pd.DataFrame:
     table = what if isinstance(what, pd.DataFrame) else None
     if table is None and hasattr(what, "to_frame"):
         table = what.to_frame()

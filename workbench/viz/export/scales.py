@@ -74,16 +74,16 @@ class Scale:
         }
         return names | self.tick_texts()
 
-    def _affixed(self, text: str) -> str:
+    def affixed(self, text: str) -> str:
         return f"{self.axis.get('tickprefix', '')}{text}{self.axis.get('ticksuffix', '')}"
 
     def alias(self, text: str, default: str) -> str:
         """What `labelalias` puts in the place of this tick's whole label."""
-        return str(self.axis.get("labelalias", {}).get(self._affixed(text), default))
+        return str(self.axis.get("labelalias", {}).get(self.affixed(text), default))
 
     def worded(self, text: str) -> str:
         """A number or a category as its tick shows it."""
-        return self.alias(text, self._affixed(text))
+        return self.alias(text, self.affixed(text))
 
 
 def category_name(value: Any) -> str:

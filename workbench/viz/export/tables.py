@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from workbench.viz.export.column_widths import COLUMN_GAP, column_widths, text_width
 from workbench.viz.export.supported import is_list
 
 _DECIMALS, _FEWEST_DIGITS = 3, 2
@@ -21,10 +24,35 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
     # At the start of a row, these would be read as options of the line break before it.
     "[": "{[}",
     "*": "{*}",
 }
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A cell that holds a number with its interval, or with its standard deviation."""
+
+    value: float
+    interval: tuple[float, float] | None
+    deviation: float | None
+
+    @classmethod
+    def of(cls, value: Any, *, interval: Any = (None, None), deviation: Any = None) -> Any:
+        """The cell for these numbers, which is the bare value if the others are missing."""
+        ends = None if any(map(_is_missing, interval)) else tuple(map(float, interval))
+        spread = None if _is_missing(deviation) else float(deviation)
+        if _is_missing(value) or (ends is None and spread is None):
+            return value
+        return cls(float(value), ends and (ends[0], ends[1]), spread)
+
+    def pieces(self) -> list[str]:
+        if self.interval:
+            return [number_text(self.value), f"[{', '.join(map(number_text, self.interval))}]"]
+        return [number_text(self.value), f"± {number_text(self.deviation or 0)}"]
 
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,6 +97,8 @@ def number_text(value: float) -> str:
 def _text(value: Any) -> str:
     if _is_missing(value):
         return ""
+    if isinstance(value, Estimate):
+        return " ".join(value.pieces())
     if is_list(value):
         return ", ".join(f"({_text(item)})" if is_list(item) else _text(item) for item in value)
     if _is_number(value) and not isinstance(value, Integral):
@@ -84,6 +114,10 @@ def _is_numeric(column: list[Any]) -> bool:
     return all(_is_number(value) or _is_missing(value) for value in column)
 
 
+def _is_right_aligned(column: list[Any]) -> bool:
+    return _is_numeric([value for value in column if not isinstance(value, Estimate)])
+
+
 def _with_counts_whole(column: list[Any]) -> list[Any]:
     """Counts as integers, where a gap has made them floats. A column of only 0 and 1 may be scores."""
     known = [value for value in column if not _is_missing(value)]
@@ -93,18 +127,24 @@ def _with_counts_whole(column: list[Any]) -> list[Any]:
     return column
 
 
+def _latex_math(numbers: str) -> str:
+    numbers = re.sub(r"e(-?\d+)", r" \\times 10^{\1}", numbers).replace("inf", r"\infty")
+    return "$" + numbers.replace("±", r"{}\pm") + "$" if numbers else ""
+
+
 def _latex_cell(value: Any) -> str:
     text = _text(value)
+    if isinstance(value, Estimate):
+        return " ".join(map(_latex_math, value.pieces()))
     if _is_number(value):
-        text = re.sub(r"e(-?\d+)", r" \\times 10^{\1}", text).replace("inf", r"\infty")
-        return f"${text}$" if text else ""
+        return _latex_math(text)
     text = "".join(_LATEX.get(letter, letter) for letter in re.sub(r"\s*[\r\n]\s*", " ", text))
     # TeX would join these pairs into dashes and quotation marks.
     return re.sub(r"([-',])(?=\1)", r"\1{}", text).replace('"', r"\texttt{\char34}")
 
 
 def _markdown_cell(value: Any) -> str:
-    if _is_number(value):
+    if _is_number(value) or isinstance(value, Estimate):
         return _text(value)
     return re.sub(r"\r\n?|\n", "<br>", re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", _text(value)))
 
@@ -113,20 +153,54 @@ def _rows(table: pd.DataFrame) -> list[tuple[Any, ...]]:
     return list(zip(*map(_with_counts_whole, _columns(table)), strict=True))
 
 
-def to_latex(table: pd.DataFrame) -> str:
-    def line(cells: Any) -> str:
-        return " & ".join(map(_latex_cell, cells)) + r" \\"
+def _pieces(value: Any) -> list[str]:
+    return value.pieces() if isinstance(value, Estimate) else _text(value).split()
 
-    alignment = "".join("r" if _is_numeric(column) else "l" for column in _columns(table))
+
+def _fitted_cells(
+    rows: list[tuple[Any, ...]], are_numbers: list[bool], inches: float
+) -> list[list[str]]:
+    """The rows in LaTeX, headings first. A cell that is wider than its column becomes a paragraph."""
+    columns = [list(map(_pieces, column)) for column in zip(*rows, strict=True)]
+    widths = column_widths(columns, are_numbers, 72 * inches)
+
+    def fitted(value: Any, width: float, is_number: bool, edge: str) -> str:
+        if text_width(" ".join(_pieces(value))) <= width:
+            return _latex_cell(value)
+        ragged = r"\raggedleft" if is_number else r"\raggedright"
+        return rf"\parbox[{edge}]{{{width:.1f}pt}}{{{ragged}\strut {_latex_cell(value)}\strut}}"
+
+    return [
+        [
+            fitted(*cell, "t" if index else "b")
+            for cell in zip(row, widths, are_numbers, strict=True)
+        ]
+        for index, row in enumerate(rows)
+    ]
+
+
+def to_latex(table: pd.DataFrame, inches: float | None = None) -> str:
+    """With `inches`, the table is set small and its lines are broken to fit that width."""
+    are_numbers = list(map(_is_right_aligned, _columns(table)))
+    alignment = "".join("r" if is_number else "l" for is_number in are_numbers)
+    rows = [tuple(table.columns), *_rows(table)]
+    if inches is None:
+        cells = [list(map(_latex_cell, row)) for row in rows]
+    else:
+        cells, alignment = _fitted_cells(rows, are_numbers, inches), f"@{{}}{alignment}@{{}}"
+    heading, *body = (" & ".join(row) + r" \\" for row in cells)
     lines = [
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        line(table.columns),
+        heading,
         r"\midrule",
-        *map(line, _rows(table)),
+        *body,
         r"\bottomrule",
         r"\end{tabular}",
     ]
+    if inches is not None:
+        small = rf"\begingroup\footnotesize\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}%"
+        lines = [small, *lines[:-1], lines[-1] + r"\endgroup"]
     if not "".join(lines).isascii():
         advice = r"% Accents need \usepackage[T1]{fontenc}; other scripts, XeLaTeX or LuaLaTeX and a font."
         # Those two engines would otherwise leave out, without stopping, what the font lacks.
@@ -137,7 +211,7 @@ def to_latex(table: pd.DataFrame) -> str:
 def to_markdown(table: pd.DataFrame) -> str:
     rows = [
         list(map(_markdown_cell, table.columns)),
-        ["---:" if _is_numeric(column) else ":---" for column in _columns(table)],
+        ["---:" if _is_right_aligned(column) else ":---" for column in _columns(table)],
         *(list(map(_markdown_cell, row)) for row in _rows(table)),
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -158,4 +232,8 @@ def to_csv(table: pd.DataFrame) -> str:
     return cells.to_csv(index=False, lineterminator="\r\n")
 
 
-WRITERS = {".tex": to_latex, ".md": to_markdown, ".csv": to_csv}
+WRITERS: dict[str, Callable[[pd.DataFrame], str]] = {
+    ".tex": to_latex,
+    ".md": to_markdown,
+    ".csv": to_csv,
+}

@@ -33,7 +33,7 @@ def _with_stray_tags_escaped(value: Any) -> Any:
     """Every text is changed alike, so a note at the category "<s>" still finds it."""
     if isinstance(value, dict):
         return {
-            name: item if name == "meta" else _with_stray_tags_escaped(item)
+            escape_stray_tags(name): item if name == "meta" else _with_stray_tags_escaped(item)
             for name, item in value.items()
         }
     if isinstance(value, list | tuple) or (
