@@ -144,7 +144,7 @@ def test_an_objects_methods_and_attributes_are_explained(name):
             faults += [f"{member} {fault}" for fault in faults_of(value)]
         elif member not in listed and not (is_property and inspect.getdoc(value)):
             faults.append(f"{member} is not under Attributes")
-    assert faults == []
+    assert not faults, "\n".join(faults)
 
 
 def test_a_gap_in_a_docstring_is_found():
@@ -211,13 +211,14 @@ def test_the_help_names_every_method_and_those_that_a_setting_is_for():
 
 def docstrings_with_examples():
     """Each once, under the first name that has it."""
-    values = {name: find(name) for name in ("wb", *IMPORTED)}
+    values = {name: find(name) for name in ("wb", "probes", *IMPORTED)}
     for name, members in MEMBERS.items():
         values[name] = owner = find(name)
         values |= {f"{name}.{member}": getattr(owner, member, None) for member in members}
-    names = {inspect.getdoc(value) or "": name for name, value in reversed(values.items())}
-    ours = {name: text for text, name in reversed(names.items()) if section(text, "Example")}
-    return {name: text for name, text in ours.items() if ">>> " in text}
+    first_names = {}
+    for name, value in values.items():
+        first_names.setdefault(inspect.getdoc(value) or "", name)
+    return {name: text for text, name in first_names.items() if ">>> " in section(text, "Example")}
 
 
 EXAMPLES = docstrings_with_examples()
@@ -244,7 +245,7 @@ def hub(tmp_path_factory, lm, chat_lm):
 def test_an_example_runs(name, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"probes": probes, "np": np, "pd": pd}
-    if not name.startswith(("probes.", "Sweep", "Transfer")):
+    if not name.startswith(("probes", "Sweep", "Transfer")):
         for owner in request.getfixturevalue("hub").iterdir():
             Path(owner.name).symlink_to(owner)
         fixtures = {"lm": "lm", "data": "toy", "model": "model", "audit": "audit"}
@@ -253,7 +254,8 @@ def test_an_example_runs(name, request, tmp_path, monkeypatch):
     test = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
     for example in test.examples:
         compile(example.source, name, "single")
-        assert example.options.get(doctest.SKIP, False) == (name in NOT_RUN)
+        is_skipped = example.options.get(doctest.SKIP, False)
+        assert is_skipped == (name in NOT_RUN), "Make the example run, or list it in NOT_RUN."
     report = []
     runner = doctest.DocTestRunner(ShownOutputs(), verbose=False, optionflags=doctest.ELLIPSIS)
     assert not runner.run(test, out=report.append).failed, "".join(report)

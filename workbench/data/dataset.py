@@ -56,8 +56,8 @@ class Dataset(Sequence[Example]):
         ... )
         >>> capitals["q2"].answers
         ('Oslo',)
-        >>> capitals[:1]
-        Dataset('capitals', 1 examples)
+        >>> capitals[:1].ids
+        ['q1']
     """
 
     def __init__(

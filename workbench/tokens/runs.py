@@ -95,6 +95,8 @@ def train(
         `tokens(examples)`, `splits`, `settings`, `history` and `plot()`.
 
     Example:
+        Five steps are for a first try. Leave `max_steps` out to train in earnest.
+
         >>> model = wb.train("g-retriever", lm, data, text=False, pooler="topk", max_steps=5)
         >>> model.history[["step", "validation_loss", "cosine"]]
     """

@@ -75,6 +75,8 @@ def study(
         `wb.load_audit(out)` reopens it.
 
     Example:
+        Five steps and one seed are for a first try.
+
         >>> grid = {"method": ["g-retriever", "constant"], "seed": [0]}
         >>> study = wb.study(lm, data, grid=grid, max_steps=5, out="runs/methods")
         >>> study.table

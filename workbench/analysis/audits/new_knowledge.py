@@ -71,8 +71,8 @@ def write_questions(
 
     Returns:
         A `Dataset` for `wb.audit_parametric`. Each example has its passage, with the rewrite and
-        the training pairs that the writer gave. No pair holds the answer to a kept question. The
-        notes count what was dropped, and why.
+        the training pairs that the writer gave. No pair holds the answer to a question that was
+        kept for its passage. The notes count what was dropped, and why.
 
     Example:
         >>> writer = wb.load_model("HuggingFaceTB/SmolLM2-1.7B-Instruct")  # doctest: +SKIP

@@ -117,6 +117,8 @@ def audit_parametric(
         `warnings` are also raised.
 
     Example:
+        This is a quick first try. The defaults train for longer, and run every part.
+
         >>> people = wb.load_data("demo").sample_groups(8)
         >>> result = wb.audit_parametric(lm, people, steps=2, hypernetwork_steps=0, stress=[])
         >>> result.verdict

@@ -58,8 +58,8 @@ def geometry(
             relative to its word embeddings, the words nearest to the mean token, and how much its
             dtype rounds away.
         data: For a model, the examples to measure on. By default, its test split.
-        site: For a cache, the site to measure. By default the last, with all the others in
-            `stages`.
+        site: For a cache, the site to measure. By default the last, and `stages` then lists them
+            all.
 
     Returns:
         A `Geometry`. Its `cosine` is the mean over all pairs, and is near 1 under collapse.

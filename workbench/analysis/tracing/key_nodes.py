@@ -48,7 +48,7 @@ def token_gap(inference: Tensor, training: Tensor) -> dict[str, float]:
 @recorded
 @torch.no_grad()
 def key_nodes(model: Any, example: Example) -> TableResult:
-    """Show which nodes of a graph an AGE model keeps, and how well it reconstructs the others.
+    """Show which nodes of a graph an AGE model keeps, and how well it reconstructs each node.
 
     Args:
         model: A model that was trained with the method "age" or "age-amar".
