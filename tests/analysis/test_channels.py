@@ -198,7 +198,9 @@ def test_a_parametric_audit_probes_the_states_under_its_adapters(lm, bank, examp
         wb.load_audit(tmp_path / "out").decoding.table, alone.decoding.table
     )
     assert audit.verdict.used_by_nll == alone.verdict.used_by_nll
-    assert "What do they hold?" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "What can be read from the adapters?" in (tmp_path / "out/report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.parametrize(

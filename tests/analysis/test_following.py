@@ -243,7 +243,10 @@ def test_the_advised_number_of_examples_settles_it(lm):
 def test_every_display_leads_with_the_doubt(audit, tmp_path):
     lead = "Inconclusive: the model (0.00) does not beat the best fixed answer"
     assert audit._repr_html_().split("<strong>")[1].startswith(lead)
-    assert f"<h2>{lead}" in audit.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    report = audit.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    opening = report.split("<h2>")[1]
+    assert opening.startswith("Inconclusive: ")
+    assert "the model (0%) does not beat the best fixed answer" in opening
     assert lead in repr(audit)
     assert lead in wb.explore(audit)._view.heading
 

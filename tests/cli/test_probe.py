@@ -41,7 +41,7 @@ def test_it_stores_what_the_python_calls_give_and_reopens_it(probe, lm, tmp_path
         probes.load_sweep("out/sweep.safetensors").to_frame(), expected.to_frame()
     )
     assert json.loads((tmp_path / "out/summary.json").read_bytes())["score"] == expected.score == 1
-    assert "truth can be decoded" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "“truth” can be decoded" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert probe()[:2] == (status, printed) == (0, printed)
     status, _, complaint = probe("--at", "0")
     assert (status, "options.at" in complaint) == (2, True)

@@ -35,8 +35,9 @@ def load_audit(path: PathLike) -> Any:
         The result of the call that made the folder.
 
     Example:
-        >>> wb.load_audit("runs/demo").verdict.label
-        'graph-ignored'
+        >>> first = wb.audit(model, interventions=[], out="runs/audit")
+        >>> wb.load_audit("runs/audit").verdict == first.verdict
+        True
     """
     folder = Path(path).expanduser()
     if (found := str(stored_kind(folder))) == "study":

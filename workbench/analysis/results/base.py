@@ -59,7 +59,13 @@ class Card(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
-    """A new kind of result also needs a line in viz/kinds.py, which names its figure."""
+    """What an analysis returns. It shows itself in a notebook, and has a table and a figure.
+
+    Attributes:
+        setup: what it was computed from, such as the model, the data, the options and the versions.
+    """
+
+    # A new kind of result also needs a line in viz/kinds.py, which names its figure.
 
     setup: Setup = field(default_factory=Setup)
 

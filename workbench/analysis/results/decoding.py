@@ -37,10 +37,20 @@ class Words(TypedDict):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decoding(Result):
-    """A probe per row. `effect` is the share of the gap from `chance` to 1 that the probe closes.
+    """What probes can read from a channel. It is `audit.decoding`, and what `wb.decode` returns.
 
-    A target is `found` if its Holm-corrected p-value is under 0.05 and its effect large enough.
-    For a model that was trained here, `untrained` is the score on its network before training.
+    A probe is a small predictor that is scored on held-out examples. What it finds is in the
+    channel, but the model need not use it.
+
+    Attributes:
+        table: a row for each probe's `target`. `effect` is the share of the gap from `chance` to 1
+            that its `score` closes. A target is `found` if that is large enough and `p_holm` is
+            under 0.05. For a model that was trained here, `untrained` is the score before training.
+        design: what the probes read: "crossed" tokens, made from one example's question and another's
+            evidence; finished tokens, in the weaker "conditional" design; or the model's "states".
+
+    Example:
+        >>> audit.decoding.table[["target", "score", "chance", "found"]]
     """
 
     table: pd.DataFrame
@@ -51,11 +61,13 @@ class Decoding(Result):
 
     @property
     def encodes(self) -> tuple[str, ...]:
+        """The kinds of target that were found, such as "question" and "graph"."""
         found = set(self.table.loc[self.table["found"], "kind"])
         return tuple(kind for kind in (*_OF_QUESTIONS, *_OF_EVIDENCE) if kind in found)
 
     @property
     def explanation(self) -> str:
+        """How the probes were made, which were left out, and what training added."""
         design = _DESIGNS[self.design].format(**self._words)
         return " ".join(
             [design, *self._left_out_notes(), *self._untrained_notes(), *self._deciding_notes()]

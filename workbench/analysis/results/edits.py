@@ -26,7 +26,7 @@ BINDING_RULED_OUT = 0.25
 NOT_ASKED = 'they were not asked for: add "edits" to interventions='
 NO_ADAPTERS = "the bank has no adapters for the edited passages"
 NOT_STORED = "this folder was stored without them: audit into a new one"
-HOW_TO_READ = (
+_HOW_TO_READ = (
     "share is that of the outputs which give the new value, or for a distractor edit, which change. "
     "unedited is that share without the edit, and control under another change of the evidence. "
     "old and neither are the shares that keep the old answer, or give something else."
@@ -35,10 +35,17 @@ HOW_TO_READ = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Edits(Result):
-    """A row of `table` per test, and a line of `predictions` per test and example.
+    """Whether the answer follows a changed fact. It is `audit.edits`.
 
-    `examples` has each test's edited examples, and `untested` says why a test did not run.
-    A test is `shown` if its `share` is significantly above both `unedited` and `control`.
+    Attributes:
+        table: a row for each test, where `share` is that of the outputs which follow the edit. A
+            test is `shown` if that is significantly above both `unedited` and `control`.
+        predictions: every output, in a line for each test and example.
+        examples: each test's edited examples.
+        untested: for each test that did not run, the reason.
+
+    Example:
+        >>> print(audit.edits.explanation)
     """
 
     table: pd.DataFrame
@@ -51,12 +58,13 @@ class Edits(Result):
 
     @property
     def passages(self) -> list[Passage]:
-        """Those of the edited examples. A bank needs their adapters for these tests."""
+        """The edited examples' passages. A bank needs their adapters for these tests."""
         held = (passage for part in self.examples.values() for passage in part.passages)
         return list({passage.id: passage for passage in held}.values())
 
     @property
     def explanation(self) -> str:
+        """What each test found, or why it did not run."""
         return " ".join(self._reasons())
 
     def to_frame(self) -> pd.DataFrame:
@@ -125,7 +133,7 @@ class Edits(Result):
 
     def _card(self) -> Card:
         tables = [self.to_frame().drop(columns="test")] if len(self.table) else []
-        lines = [*self._reasons(), *[HOW_TO_READ] * len(tables)]
+        lines = [*self._reasons(), *[_HOW_TO_READ] * len(tables)]
         return Card("Does the answer follow the facts?", lines, tables)
 
 

@@ -23,11 +23,24 @@ _BRIEF = ["condition", "score", "delta", "delta_low", "delta_high", "p_value", "
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Examination(JudgedResult):
-    """Scores are fractions, and each `delta` is the row's score minus its `reference`'s.
+    """What `wb.examine` found: whether a channel varies, can be decoded, is used and is followed.
 
-    `examples` are the examined ones, in the order of the geometry's vectors. `geometry` is None for
-    a channel without vectors, such as text. `predictions` has a line per condition and example.
-    `edits` has the tests of whether the answer follows a changed fact.
+    Start with `verdict`, or with `report`. Scores are fractions, and each `delta` is a row's score
+    minus that of its `reference`, on the same examples.
+
+    Attributes:
+        verdict: the findings in brief, and the next step.
+        examples: the examined examples, in the order of the geometry's vectors.
+        geometry: how alike the channel's vectors are. None for a channel without any, such as text.
+        decoding: what probes can read from the channel.
+        edits: whether the answer follows a changed fact.
+        conditions: a row for the unchanged channel and for each change to it, with scores and tests.
+        baselines: the same for what the model is compared with, such as the best fixed answer.
+        predictions: every output, in a line for each condition and example.
+        warnings: what makes the numbers mean less than they seem to.
+
+    Example:
+        >>> audit.conditions[["reference", "score", "delta"]]
     """
 
     verdict: Verdict
@@ -41,12 +54,27 @@ class Examination(JudgedResult):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per condition and per baseline."""
+        """The conditions and the baselines in one table.
+
+        Returns:
+            A row for each, with its score, its change against `reference`, and 95% intervals.
+
+        Example:
+            >>> audit.to_frame()[["condition", "score", "low", "high"]]
+        """
         parts = self.conditions.assign(kind="intervention"), self.baselines.assign(kind="baseline")
         return pd.concat(parts).reset_index()
 
     def summary(self) -> dict[str, Any]:
-        """What summary.json holds."""
+        """The verdict and the main numbers, as plain values. It is what summary.json holds.
+
+        Returns:
+            A dict that `json.dumps` accepts, with a key for each part of the result.
+
+        Example:
+            >>> audit.summary()["verdict"]["label"] == audit.verdict.label
+            True
+        """
         return plain(
             {
                 "verdict": {**asdict(self.verdict), "explanation": self.verdict.explanation},
@@ -61,13 +89,24 @@ class Examination(JudgedResult):
         )
 
     def plot(self, figure: str = "overview") -> "Figure":
-        """One of: overview, effects, nll, probes, edits; with vectors also tokens and cosines; for
-        a token also stages; for an audit also training and answers.
+        """Draw one of the result's figures.
+
+        Args:
+            figure: "overview"; "effects" or "nll", for what each condition does to the score or the
+                NLL; "probes"; or "edits". A channel with vectors also has "tokens" and "cosines", a
+                token "stages", and an audit "training" and "answers".
+
+        Returns:
+            A Plotly figure, which a notebook shows and `wb.export` prepares for a paper.
+
+        Example:
+            >>> figure = audit.plot("effects")
         """
         return self._view("figure", figure)
 
     @property
     def caption(self) -> str:
+        """The model, the data and the score, with any notes on how to read the table."""
         setup = self.setup
         held_out = "held-out " * (setup["channel"] == "token")
         sentences = [
@@ -92,10 +131,18 @@ class Examination(JudgedResult):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Audit(Examination):
-    """An examination of a soft token, with and without the text, beside more baselines.
+    """What `wb.audit` found: a soft token's examination, with and without the text, and more baselines.
 
-    `answer_frequencies` sets the training answers beside what the model says when it gets the token
-    and an empty question. `history` is the model's.
+    It has all that an `Examination` has. Start with `verdict`, or with `report`.
+
+    Attributes:
+        answer_frequencies: each answer's share in training, and its share of the outputs when the
+            model gets the token and an empty question.
+        history: the losses and the tokens' cosine during training. Empty if that was done elsewhere.
+
+    Example:
+        >>> audit.verdict
+        >>> audit.baselines["score"]
     """
 
     geometry: Geometry
@@ -103,6 +150,5 @@ class Audit(Examination):
     history: pd.DataFrame
 
     def summary(self) -> dict[str, Any]:
-        """What summary.json holds."""
         gaps = self.answer_frequencies["training"] - self.answer_frequencies["empty_question"]
         return {**super().summary(), "empty_question_distance": plain(gaps.abs().sum() / 2)}

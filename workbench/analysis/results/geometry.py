@@ -15,12 +15,36 @@ COLLAPSE_THRESHOLD = 0.98
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Geometry(Result):
-    """Measures of `vectors`, one for each of `count` examples: its token, or its tokens' mean.
+    """How alike some vectors are. It is `audit.geometry`, and what `wb.geometry` returns.
 
-    Norms "in words" are multiples of the median word embedding's. `rounding_over_residual` is how far
-    casting to the language model's dtype moves a token, over `residual_norm`; it is None if nothing
-    varies. Measures that need a language model, several tokens an example, or a trained model are
-    None without them.
+    A vector's residual is its difference from the mean vector. A measure is None if what it needs
+    was not given: a language model, several tokens for an example, or a trained model.
+
+    Attributes:
+        count: the number of examples.
+        width: the number of entries in a vector.
+        slots: the number of tokens for an example.
+        cosine: the mean cosine between two examples' vectors. From 0.98 they count as collapsed.
+        residual_ratio: the residuals' mean length, over the length of the mean vector.
+        coefficient_of_variation: an entry's mean standard deviation, over its mean absolute value.
+        effective_rank: the number of directions that the residuals use, by entropy.
+        participation_ratio: the same by variance, so that weak directions count for less.
+        token_norm: the vectors' mean length.
+        residual_norm: the residuals' mean length.
+        token_norm_in_words: `token_norm`, in lengths of the median word embedding.
+        residual_norm_in_words: `residual_norm`, in those lengths.
+        rounding_over_residual: how far rounding to the language model's dtype moves a token, over
+            `residual_norm`. None if nothing varies.
+        nearest_words: the words whose embeddings are nearest to the mean vector.
+        within_example_cosine: the mean cosine between the tokens of one example.
+        slot_cosines: `cosine` for each slot, where the slots' order has a meaning.
+        vectors: a vector for each example, which is its token or the mean of its tokens.
+        stages: the main measures at each stage from the input to the token.
+        stage_vectors: the vectors behind each row of `stages` but the last, which are `vectors`.
+
+    Example:
+        >>> wb.geometry(np.ones((5, 8))).residual_ratio
+        0.0
     """
 
     count: int
@@ -41,10 +65,18 @@ class Geometry(Result):
     slot_cosines: list[float] | None = None
     vectors: Float[np.ndarray, "example width"] = field(metadata={"large": True})
     stages: pd.DataFrame | None = field(default=None, metadata={"large": True})
-    # The vectors behind each row of `stages` but the last, which are `vectors`.
     stage_vectors: dict[str, np.ndarray] = field(default_factory=dict, metadata={"large": True})
 
     def to_dict(self) -> dict[str, Any]:
+        """The measures as plain values, without the vectors.
+
+        Returns:
+            Each measure that is not None, by its name.
+
+        Example:
+            >>> audit.geometry.to_dict()["cosine"] == audit.geometry.cosine
+            True
+        """
         names = [item.name for item in fields(self) if not item.metadata and item.name != "setup"]
         measures = {name: getattr(self, name) for name in names}
         if self.stages is not None:

@@ -33,20 +33,38 @@ _BRIEF = [
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Specificity(TableResult):
-    """`label` is "document-specific", "generic" or "inert". Each `delta` is against `own`."""
+    """Whether an adapter holds its own passage. `wb.adapters.specificity` returns it.
+
+    The table has a row for each kind of adapter, and each `delta` is against `own`.
+
+    Attributes:
+        label: "document-specific" if another example's adapters do worse, in score or in NLL;
+            else "generic" if adapters help at all; else "inert".
+    """
 
     label: str
 
     @property
     def document_specific(self) -> bool:
+        """Whether another example's adapters are shown to do worse than an example's own."""
         return self.label == "document-specific"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ParametricAudit(JudgedResult):
-    """Each part has its own `to_frame()` and `plot()`. `stress` has the tests that ran, by name.
+    """What `wb.audit_parametric` found about adapters that were trained on passages.
 
-    `decoding` has the probes on the model's states under the adapters. A folder may lack it.
+    Start with `report`. Each part that is not a plain table has its own `to_frame()` and `plot()`.
+
+    Attributes:
+        arms: the score with the passages as text, as adapters, as both, and without them.
+        specificity: whether an example's own adapters do better than another's.
+        similarity: how alike the adapters are.
+        pks: how much the adapters change each layer's contribution.
+        stress: the stress tests that ran, out of "noise", "conflict" and "transfer".
+        costs: each arm's storage and time.
+        findings: the published findings on parametric RAG, each tested on this run.
+        decoding: what probes read from the model's states under the adapters. An old folder lacks it.
     """
 
     arms: TableResult
@@ -60,6 +78,7 @@ class ParametricAudit(JudgedResult):
 
     @property
     def verdict(self) -> ParametricVerdict:
+        """Whether the adapters hold their own passages, and the next step."""
         swap = self.specificity.table.set_index("condition").loc["other"]
         doubt, follows = self._doubt(), None
         if conflict := self.stress.get("conflict"):
@@ -99,10 +118,19 @@ class ParametricAudit(JudgedResult):
         return tuple(note for note in notes if note not in few_groups[1:])
 
     def to_frame(self) -> pd.DataFrame:
+        """The table of the arms.
+
+        Returns:
+            A row for each arm, with its score, its change against no retrieval, and 95% intervals.
+        """
         return self.arms.to_frame()
 
     def summary(self) -> dict[str, Any]:
-        """What summary.json holds."""
+        """The verdict and the main numbers, as plain values. It is what summary.json holds.
+
+        Returns:
+            A dict that `json.dumps` accepts, with a key for each part of the result.
+        """
 
         def by(key: str, table: pd.DataFrame) -> dict[Any, Any]:
             return table.set_index(key).to_dict("index")
@@ -124,6 +152,7 @@ class ParametricAudit(JudgedResult):
 
     @property
     def caption(self) -> str:
+        """The model, the data and the score, with any notes on how to read the table."""
         caption = (
             "{model} on {data}: {examples} questions and {passages} passages. Score: has_answer."
         )

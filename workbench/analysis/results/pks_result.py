@@ -20,9 +20,18 @@ Scores = Float[np.ndarray, "token layer"]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PKS(Result):
-    """`by_token` has a [token, layer] array for each example, whose response is in `tokens`.
+    """The parametric knowledge score of each layer. `wb.pks` returns it.
 
-    If any row had adapters, `by_token_without` has the same responses' scores without them.
+    It is how much a layer's feed-forward block changes the model's guess at the next token.
+
+    Attributes:
+        variant: the formula, such as "jsd".
+        ids: the examples' ids, in the order of all the lists.
+        groups: each example's group. The intervals take a group's examples as related.
+        questions: each example's question.
+        tokens: the tokens of each response.
+        by_token: for each example, the score of each of those tokens in each layer.
+        by_token_without: the same responses' scores without adapters. None if no row had any.
     """
 
     variant: str
@@ -35,15 +44,22 @@ class PKS(Result):
 
     @property
     def scores(self) -> Float[np.ndarray, "example layer"]:
+        """Each example's score in each layer, averaged over its tokens."""
         return np.stack([scores.mean(axis=0) for scores in self.by_token])
 
     @property
     def scores_without(self) -> Float[np.ndarray, "example layer"] | None:
+        """`scores` without the adapters. None if no row had any."""
         without = self.by_token_without
         return None if without is None else np.stack([scores.mean(axis=0) for scores in without])
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per layer. `delta` is with minus without adapters, and `p_holm` covers all layers."""
+        """The mean score of each layer, with its 95% interval.
+
+        Returns:
+            A row for each layer. If the rows had adapters, `delta` is the score with them minus that
+            without, and `p_holm` allows for testing every layer.
+        """
         records, without = [], self.scores_without
         for layer, scores in enumerate(self.scores.T):
             record = {"layer": layer, **interval_columns(mean_interval(scores, self.groups), "pks")}
@@ -57,7 +73,18 @@ class PKS(Result):
         return table if without is None else table.assign(p_holm=holm(table["p_value"]))
 
     def plot(self, example: str | None = None) -> "Figure":
-        """By layer, or for the example of that id by layer and token."""
+        """Draw the scores by layer.
+
+        Args:
+            example: an example's id, to draw that one by layer and token.
+
+        Returns:
+            A Plotly figure, which a notebook shows and `wb.export` prepares for a paper.
+
+        Example:
+            >>> scores = wb.pks(lm, [wb.Row(question="What colour is the sky?", answer="blue")])
+            >>> figure = scores.plot()
+        """
         return self._view("figure", example)
 
     def _card(self) -> Card:

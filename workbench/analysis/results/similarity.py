@@ -15,11 +15,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Similarity(Result):
-    """`matrix` is the cosine between adapters in the order of `ids`, averaged over modules.
+    """How alike the adapters of a bank are. `wb.adapter_similarity` returns it.
 
-    `table` sets related against unrelated pairs for it, for each projection, and for the passages'
-    text embeddings; `by_layer` does so for each module. `common_share` is the share of each update
-    that points along the mean of the others. `texts` are the passages, or "" where not known.
+    Two adapters are related if their passages are of one article.
+
+    Attributes:
+        of: what was compared, such as the adapters' updates to the weights.
+        ids: the adapters' ids, in the order of all the arrays.
+        articles: each passage's article.
+        texts: each passage, or "" where it is not known.
+        matrix: the cosine between each two adapters, averaged over modules.
+        common_share: the share of each update that points along the mean of the others.
+        table: related against unrelated pairs, for `matrix`, for each projection, and for the
+            passages' text embeddings.
+        by_layer: the same for each module.
     """
 
     of: str
@@ -32,11 +41,24 @@ class Similarity(Result):
     by_layer: pd.DataFrame
 
     def plot(self, figure: str = "overview") -> "Figure":
-        """One of: overview, matrix, pairs, layers."""
+        """Draw the cosines between the adapters.
+
+        Args:
+            figure: "matrix" for every pair, "pairs" for related against unrelated ones, "layers"
+                for each layer, or "overview".
+
+        Returns:
+            A Plotly figure, which a notebook shows and `wb.export` prepares for a paper.
+
+        Example:
+            >>> bank = wb.parameterize(lm, wb.load_data("demo")[:4], steps=1)
+            >>> figure = wb.adapter_similarity(bank, text_encoder=None).plot("matrix")
+        """
         return self._view("figure", figure)
 
     @property
     def caption(self) -> str:
+        """What was compared, and how much of an update is common to all."""
         return (
             f"Cosine between the {self.of} of {len(self.ids):,} adapters. "
             f"On average {self.common_share.mean():.0%} of an update is common to the bank."

@@ -62,7 +62,11 @@ class Study(Result):
         return (*_twin_warnings(self.runs), *_gap_warnings(self.runs), *_run_warnings(self.audits))
 
     def to_frame(self) -> pd.DataFrame:
-        """The table of means and spreads."""
+        """The study's main table.
+
+        Returns:
+            A row for each variant, with the means and standard deviations over its seeds.
+        """
         return self.table
 
     def tests(self, measure: Measure = "score", *, against: str | None = None) -> NotedTable:
@@ -78,7 +82,9 @@ class Study(Result):
             rows. `p_examples` takes the trained runs as given.
 
         Example:
-            >>> study.tests("score_without_text", against="g-retriever").table
+            >>> grid = {"method": ["constant", "question-only"]}
+            >>> study = wb.study(lm, data, grid=grid, max_steps=1, out="runs/study")
+            >>> study.tests("score", against="constant").table
         """
         outcomes = self._outcomes(measure)
         if len(outcomes) < 2:
@@ -120,7 +126,8 @@ class Study(Result):
             `low` and `high` cover what the column `covers` says.
 
         Example:
-            >>> wb.export(study.scores(by="relation"), "relations.tex")
+            >>> study = wb.study(lm, data, grid={"method": ["constant"]}, max_steps=1, out="runs/one")
+            >>> study.scores(by="answer").table
         """
         outcomes, groups = self._outcomes(measure), np.array(self._examples.groups)
         parts = {None: list(range(len(groups)))} if by is None else places_by(self._examples, by)

@@ -14,7 +14,13 @@ _DETAILS += ["evidence_cut", "output_cut", "edges", "measure"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NotedTable(Result):
-    """`notes` say how to read the table."""
+    """The result of an analysis that comes down to one table. `plot()` draws it.
+
+    Attributes:
+        title: what the table is about.
+        notes: how to read it, and what to beware of.
+        table: the numbers. `to_frame()` gives a copy.
+    """
 
     _kind: str  # Names the analysis, and so picks the figure.
     title: str
@@ -30,9 +36,10 @@ class NotedTable(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableResult(NotedTable):
-    """`notes` say how to read the table.
+    """One table with notes on how to read it, and the outputs behind it. `plot()` draws it.
 
-    `predictions` has a line per condition and example, if the analysis generated answers.
+    Attributes:
+        predictions: a line for each condition and example. None if the analysis generated no answers.
     """
 
     predictions: pd.DataFrame | None = None

@@ -108,11 +108,6 @@ class ParametricVerdict(BaseVerdict):
         doubt: why it cannot, or "".
         reasons: the findings in sentences. `explanation` joins them.
         advice: the next step, as Python to paste.
-
-    Example:
-        >>> found = wb.load_audit("runs/adapters")  # doctest: +SKIP
-        >>> found.verdict.document_specific, found.verdict.used_by_score  # doctest: +SKIP
-        (True, False)
     """
 
     document_specific: bool
