@@ -93,6 +93,7 @@ def fitted(*figures: "Figure") -> "Figure":
     total: float = _TOOLBAR_HEIGHT
     legend_gaps = []
     for figure, height, _, _ in panels:
+        total += _GAP * bool(tops)
         title = wrapped(figure.layout.title.text, NARROWEST - _EDGE, _TITLE_SIZE)
         figure.layout.title.text = title
         tops.append(total + text_height(title, _TITLE_SIZE) + _GAP * bool(title))

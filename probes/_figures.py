@@ -51,12 +51,18 @@ def sweeps_figure(sweeps: Mapping[str, Any]) -> go.Figure:
         if by_layer:
             _add_curve(figure, table, label, series)
         else:
-            _add_points(figure, table, label, series, 0.75 * ((series + 0.5) / len(curves) - 0.5))
+            _add_points(figure, table, label, series, 0.66 * ((series + 0.5) / len(curves) - 0.5))
     _add_levels(figure, whole, sweeps, upright=not by_layer)
-    scores = {"title": f"{measure}, 95% interval"}
+    scores: dict[str, Any] = {"title": f"{measure}, 95% interval"}
     if not by_layer:
         # Sites' names are long, so each has a row.
-        height = max(160, 80 + len(sites) * max(26, 8 + 11 * len(curves)))
+        height = max(160, 80 + len(sites) * max(26, 8 + 13 * len(curves)))
+        # Plotly would end the axis at the line for chance, and hide that line behind the other axis.
+        ends = pd.Series(
+            [*whole["low"], *whole["high"], *(x for one in figure.data for x in one.x)]
+        )
+        low, high = ends.min(), ends.max()
+        scores["range"] = [low - 0.05 * (high - low) - 0.01, high + 0.05 * (high - low) + 0.01]
         return fitted(figure.update_layout(xaxis=scores, yaxis=_rows(sites), height=height))
     low, high = whole["x"].min(), whole["x"].max()
     step = next((step for step in (1, 2, 5) if high - low <= 8 * step), 10)
@@ -70,7 +76,8 @@ def transfer_figure(transfer: Any) -> go.Figure:
     matrix, figure = transfer.matrix, _new_figure("Transfer", transfer.setup)
     places, shown = list(range(len(matrix))), matrix.to_numpy()
     measure = f"held-out {_metric_name(transfer.metric)}"
-    _add_cells(figure, places, places, shown, measure, 0, 1)
+    rows = _rows(matrix.index) | {"showline": False}
+    _add_cells(figure, rows["ticktext"], places, shown, measure, 0, 1)
     intervals = transfer.to_frame()[["low", "high"]].to_numpy().reshape(*shown.shape, 2)
     figure.update_traces(
         # With the scores written out, a colour bar would only take room from the names.
@@ -80,8 +87,9 @@ def transfer_figure(transfer: Any) -> go.Figure:
         hovertemplate="trained on %{y}<br>tested on %{x}<br>%{z:.3f}, 95% interval "
         "%{customdata[0]:.3f} to %{customdata[1]:.3f}<extra></extra>",
     )
-    rows = _rows(matrix.index) | {"showline": False}
-    figure.update_xaxes(rows, title="tested on", range=[-0.5, len(places) - 0.5])
+    # On an axis of numbers, Plotly would drop a slanted name that reaches the figure's edge.
+    columns = {"type": "category", "tickvals": rows["ticktext"], "range": None}
+    figure.update_xaxes(rows | columns, title="tested on")
     figure.update_yaxes(rows, title="trained on")
     return fitted(figure.update_layout(title={"text": f"Transfer: {measure}", "font_size": 14}))
 
@@ -166,7 +174,7 @@ def _head_map(figure: go.Figure, table: pd.DataFrame, measure: str, reference: f
 
 
 def _add_cells(
-    figure: go.Figure, x: Sequence[int], y: Sequence[int], z: np.ndarray, title: str, *ends: float
+    figure: go.Figure, x: Sequence[Any], y: Sequence[int], z: np.ndarray, title: str, *ends: float
 ) -> None:
     bar = {"title": {"text": title, "side": "right"}, "thickness": 12}
     figure.add_heatmap(

@@ -42,8 +42,8 @@ def test_the_planted_site_is_found(rng):
 
     figure = result.plot()
     assert [trace.name for trace in figure.data] == ["probe", "chance", "control task"]
-    assert list(figure.data[0].y) == list(table["score"])
-    for shown in (result._repr_html_(), figure.data[0].x[1]):
+    assert list(figure.data[0].x) == list(table["score"])
+    for shown in (result._repr_html_(), figure.layout.yaxis.ticktext[1]):
         assert "<b>" not in shown
         assert "&lt;b&gt;planted" in shown
 

@@ -92,8 +92,10 @@ def test_caches_give_their_labels_and_groups_and_the_figure_its_numbers():
     result = probes.transfer(caches, "label", site="one")
     assert result.matrix.loc["<a>", "<c>"] < 0.5 < result.matrix.loc["<a>", "<b>"]
     figure = result.plot()
-    written = {(note.y, note.x): note.text for note in figure.layout.annotations}
-    assert written[0, 2] == f"{result.matrix.iloc[0, 2]:.2f}"
+    (cells,) = figure.data
+    assert (cells.z[0, 2], cells.texttemplate) == (result.matrix.iloc[0, 2], "%{z:.2f}")
+    interval = result.to_frame().iloc[2][["low", "high"]]
+    assert list(cells.customdata[0][2]) == list(interval)
     assert (figure.layout.xaxis.title.text, figure.layout.xaxis.ticktext[0]) == (
         "tested on",
         "&lt;a&gt;",

@@ -3,6 +3,8 @@
 import copy
 import pickle
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,8 +18,13 @@ import probes
 import workbench as wb
 from tests.viz.lab import chromium
 from tests.viz.overlap import text_faults
+from tests.viz.test_export_gallery import drawn_table
+from workbench.analysis.results.table_result import TableResult
+from workbench.viz.reports.probing_report import probing_report
 
 pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
+LONG = "A name that goes on and on, blocks.11.attn.hook_z@last_prompt 很长的名字"
 TOKENS = ["<s>", "</s>", "<b>", "<br>", "<think>", "<|end|>", "$", "Paris</s>"]
 
 
@@ -31,11 +38,12 @@ def browser():
 def draw(browser):
     """Draws a figure from its JSON alone, as a notebook does, and gives the tab."""
     tab = browser.new_page(offline=True)
-    tab.set_content("<div id='figure'></div>")
+    tab.set_content("<!doctype html><body style='margin: 0'><div id='figure'></div>")
     tab.add_script_tag(content=get_plotlyjs())
 
-    def draw(figure):
-        script = "async text => { await Plotly.newPlot('figure', JSON.parse(text)) }"
+    def draw(figure, width=1280):
+        tab.set_viewport_size({"width": width, "height": 720})
+        script = "async text => { Plotly.purge('figure'); await Plotly.newPlot('figure', JSON.parse(text)) }"
         tab.evaluate(script, to_json_plotly(figure))
         return tab
 
@@ -65,6 +73,12 @@ def can_share(tab):
 
 def texts(tab, selector):
     return tab.locator(selector).all_text_contents()
+
+
+def transfer(names):
+    labels = np.arange(40) % 2
+    sets = dict.fromkeys(names, np.random.default_rng(0).normal(size=(40, 3)) + labels[:, None])
+    return probes.transfer(sets, dict.fromkeys(names, labels))
 
 
 def test_no_figure_of_a_result_offers_to_upload_itself(draw, audit, model, bank):
@@ -175,3 +189,106 @@ def test_planted_faults_are_found_and_nothing_else(browser):
             '"off the window" is clipped',
             '"over" overlaps "under"',
         ]
+
+
+def probing_page(path):
+    labels = pd.DataFrame({"text": [f"{LONG} {n}" for n in range(40)], "label": np.arange(40) % 2})
+    cache = wb.as_cache(np.random.default_rng(0).normal(size=(40, 3, 5)), labels=labels)
+    page = probing_report(probes.sweep(cache, "label", permutations=3), cache, LONG)
+    path.write_text(page, encoding="utf-8")
+    return path
+
+
+def parametric_page(path):
+    (found,) = ROOT.glob("artifacts/audits/*/arms.parquet")
+    return wb.load_audit(found.parent).report(path)
+
+
+REPORTS = {
+    "token audit": lambda path: wb.load_audit(ROOT / "artifacts/audits/cities-grounded").report(
+        path
+    ),
+    "examination": lambda path: wb.load_audit(ROOT / "tests/formats/v2/examination").report(path),
+    "parametric audit": parametric_page,
+    "probing": probing_page,
+}
+ALL_FIGURES_FILL_THEIR_BOX = """[...document.querySelectorAll('.plotly-graph-div')].every(
+    div => Math.abs(div.querySelector('.main-svg').clientWidth - div.clientWidth) < 2)"""
+
+
+@pytest.mark.parametrize("kind", REPORTS)
+def test_no_text_of_a_report_overlaps_or_is_clipped(kind, visit, tmp_path):
+    tab = visit(REPORTS[kind](tmp_path / "report.html"))
+    tab.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
+    for width in (1280, 800, 390):
+        tab.set_viewport_size({"width": width, "height": 720})
+        tab.wait_for_function(ALL_FIGURES_FILL_THEIR_BOX)
+        assert text_faults(tab) == [], width
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+    assert tab.evaluate(
+        "[...document.querySelectorAll('.plotly-graph-div')].every(div => !div._fullLayout.dragmode)"
+    )
+
+
+def test_long_names_fit_the_figures_that_no_report_has(draw, audit):
+    names = [f"{number} {LONG}" for number in range(6)]
+    tables = {
+        "compare": drawn_table("compare").assign(run=names),
+        "key_nodes": drawn_table("key_nodes").assign(node=names),
+        "patch": drawn_table("patch").assign(position=names),
+        "study_tests": drawn_table("study_tests").assign(name=names, reference=LONG),
+        "study_scores": pd.DataFrame(product(names[:2], names), columns=["by", "name"]).assign(
+            mean=0.5, low=0.4, high=0.6
+        ),
+    }
+    figures = {kind: TableResult(kind, LONG, (), table).plot() for kind, table in tables.items()}
+    sweep = probes.sweep(dict.fromkeys(names[:2], np.eye(40)), np.arange(40) % 2, permutations=0)
+    figures["sweeps"] = probes.plot_sweeps(dict.fromkeys(names[:2], sweep))
+    figures |= {"overview": audit.plot(), "transfer": transfer(names[:3]).plot()}
+    for (kind, figure), width in product(figures.items(), (358, 800)):
+        # Plotly's fonts differ between machines, and this is the widest of them.
+        figure.update_layout(font_family="Verdana, DejaVu Sans")
+        assert text_faults(draw(figure, width)) == [], (kind, width)
+
+
+def test_a_transfers_names_slant_only_where_they_must_and_none_is_dropped(draw):
+    names = ["cities", "neg_cities", "larger_than", "smaller_than", "sp_en_trans", "companies"]
+    figure = transfer(names).plot()
+    for width, slanted in ((800, False), (358, True)):
+        tab = draw(figure, width)
+        labels = tab.locator(".xtick text").filter(visible=True)
+        assert labels.all_text_contents() == names
+        assert ("rotate" in labels.first.get_attribute("transform")) == slanted
+        assert text_faults(tab) == []
+    assert len(texts(tab, ".heatmap-label text")) == len(names) ** 2
+
+
+def test_hovering_names_a_point_that_stands_beside_its_row(draw):
+    table = pd.DataFrame(
+        {"by": ["a", "b", "b"], "name": ["x", "x", "<b>y"], "mean": [0.1, 0.2, 0.7]}
+    )
+    table = table.assign(low=table["mean"] - 0.05, high=table["mean"] + 0.1)
+    tab = draw(TableResult("study_scores", "Score", (), table).plot())
+    tab.locator(".scatterlayer .point").last.hover(force=True)
+    tab.wait_for_selector(".hovertext")
+    lines = ["<b>y", "b", "score: 0.7", "95% interval: 0.65 to 0.8"]
+    assert texts(tab, ".hovertext tspan.line") == lines
+
+
+def test_on_a_dark_phone_a_figure_keeps_its_paper_and_a_swipe_scrolls(browser, audit, tmp_path):
+    audit.plot().write_html(tmp_path / "figure.html")
+    phone = {"viewport": {"width": 390, "height": 600}, "has_touch": True, "color_scheme": "dark"}
+    with browser.new_page(offline=True, **phone) as tab:
+        tab.goto((tmp_path / "figure.html").as_uri())
+        paper = tab.locator(".main-svg").first
+        assert (
+            paper.evaluate("svg => getComputedStyle(svg).backgroundColor") == "rgb(255, 255, 255)"
+        )
+        ticks, plot = texts(tab, ".xtick text"), tab.locator(".nsewdrag").first.bounding_box()
+        x, y = plot["x"] + 50, plot["y"] + plot["height"] - 20
+        touch = tab.context.new_cdp_session(tab)
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 5, "touchEnd"]):
+            points = [{"x": x + 5 * step, "y": y - 25 * step}] * (kind != "touchEnd")
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        tab.wait_for_function("scrollY > 0")
+        assert texts(tab, ".xtick text") == ticks

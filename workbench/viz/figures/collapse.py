@@ -148,7 +148,8 @@ def training_figure(
     if np.nanmin(distances) <= _DISTANCE_FLOOR:
         floor = [_DISTANCE_FLOOR] * 2
         collapse.add_trace(guide([steps.min(), steps.max()], floor, "this or less", "dot"))
-    # A tick for each power of ten, unless that would leave the axis without any.
-    is_wide = np.nanmax(distances) > 100 * np.nanmin(distances)
-    collapse.update_yaxes(type="log", dtick=1 if is_wide else None)
+    # Whole powers of ten, so that the axis has ticks and needs none between them.
+    powers = np.log10(np.maximum(distances, _DISTANCE_FLOOR))
+    span = [np.floor(np.nanmin(powers)) - 0.1, np.ceil(np.nanmax(powers)) + 0.1]
+    collapse.update_yaxes(type="log", dtick=1, range=span)
     return [loss, collapse]

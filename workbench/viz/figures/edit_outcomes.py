@@ -16,8 +16,8 @@ from workbench.viz.figures.style import (
 
 # What each share is compared with: its column, its name, its place beside the line, and its look.
 _COMPARED = (
-    ("unedited", "without the edit", -0.27, {"symbol": "circle-open", "color": GREY}),
-    ("control", "under another change", 0.27, {"symbol": "square-open", "color": GREEN}),
+    ("unedited", "without the edit", -0.22, {"symbol": "circle-open", "color": GREY}),
+    ("control", "under another change", 0.22, {"symbol": "square-open", "color": GREEN}),
 )
 
 

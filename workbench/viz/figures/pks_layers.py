@@ -47,5 +47,8 @@ def _by_token(pks: PKS, example: str, unit: str) -> go.Figure:
     bar = {"title": {"text": unit, "side": "right"}, "thickness": 12}
     hover = "token %{y}<br>layer %{x}<br>%{z:.4g}<extra></extra>"
     figure.add_heatmap(z=values, colorbar=bar, hovertemplate=hover, **colours)
-    figure.update_xaxes(dtick=1 + values.shape[1] // 6)
+    # The colour bar needs this height, however few the tokens.
+    figure.update_layout(
+        height=max(figure.layout.height, 240), xaxis_dtick=1 + values.shape[1] // 6
+    )
     return figure.update_yaxes(title="response token", showgrid=False)

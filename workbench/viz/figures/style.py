@@ -185,7 +185,7 @@ def forest(
 ) -> go.Figure:
     """An empty plot with a line per label, top down, and room for so many `series` on each line."""
     names = [literal(label, 60) for label in labels]
-    line_height = max(26, 8 + 11 * series)
+    line_height = max(26, 8 + 13 * series)
     figure = new_figure(title, x_title, "", height=max(180, 100 + line_height * len(names)))
     span = [len(names) - 0.5, -0.5]
     figure.update_yaxes(
@@ -196,7 +196,7 @@ def forest(
 
 def set_off(series: int, count: int) -> float:
     """How far from their line the marks of one series stand, so that no interval hides another."""
-    return 0.75 * ((series + 0.5) / count - 0.5)
+    return 0.66 * ((series + 0.5) / count - 0.5)
 
 
 def add_estimates(
