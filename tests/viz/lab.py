@@ -177,6 +177,7 @@ class Shown:
 
     def __init__(self, page, box):
         self.page, self.box, self.plot = page, box, box.locator(".js-plotly-plot")
+        self.stage, self.key = box.locator(".wb-stage"), box.locator(".wb-series")
         box.scroll_into_view_if_needed()
         self.until(
             "plot._fullData?.length && Math.abs(plot._fullLayout.width - plot.clientWidth) < 2"
@@ -187,10 +188,31 @@ class Shown:
 
     def settle(self):
         """Wait until the kernel has answered every gesture."""
-        expect(self.box.locator(".wb-stage")).to_have_attribute("aria-busy", "false")
+        expect(self.stage).to_have_attribute("aria-busy", "false")
 
     def read(self, expression):
         return self.plot.evaluate(f"plot => {expression}")
+
+    def points(self, panel=""):
+        """A map's texts and places, as the browser has them."""
+        texts, places = self.stage.evaluate(
+            "({layer: {bulk}}, panel) => [bulk.texts, [...bulk[`places${panel}`]]]", panel
+        )
+        return texts, np.reshape(places, (-1, 2))
+
+    def painted(self, place, panel="", reach=3):
+        """The mean red, green, blue and opacity of a map's points around that place."""
+        return self.box.locator(".wb-points").evaluate(
+            """(canvas, [[x, y], reach]) => {
+                const box = canvas.getBoundingClientRect(), scale = canvas.width / box.width;
+                const area = [x - box.left - reach, y - box.top - reach, 2 * reach, 2 * reach];
+                const {data} = canvas.getContext("2d").getImageData(...area.map(at => at * scale));
+                const sums = [0, 0, 0, 0];
+                data.forEach((value, at) => sums[at % 4] += 4 * value / data.length);
+                return sums;
+            }""",
+            [self.pixels([place], panel)[0], reach],
+        )
 
     def card(self, title):
         return self.box.locator(".wb-card", has=self.page.locator("h4", has_text=title))
@@ -215,7 +237,7 @@ class Shown:
         ((x, y),) = self.pixels([place], panel)
         self.page.mouse.move(x + 1, y)
         self.page.mouse.move(x, y)
-        label = self.plot.locator(".hovertext")
+        label = self.box.get_by_role("tooltip")
         label.wait_for()
         return label
 

@@ -2,13 +2,33 @@
 
 import json
 import uuid
+from base64 import b64decode, b64encode
 
+import numpy as np
 from bs4 import BeautifulSoup
 
 
+def _carried(widget):
+    def unpacked(value):
+        if "bytes" not in value:
+            return value
+        return np.frombuffer(b64decode(value["bytes"]), value["kind"].removesuffix("Array").lower())
+
+    text = widget.value[widget.value.index(">") + 1 :].removesuffix("</script>")
+    return json.loads(text, object_hook=unpacked)
+
+
 def state(explorer):
-    element = explorer._connect().state.value
-    return json.loads(element[element.index(">") + 1 :].removesuffix("</script>"))
+    return _carried(explorer._connect().state)
+
+
+def bulk(explorer, name):
+    """One of the large parts of a map: texts, colors, places or places2."""
+    return _carried(explorer._connect()._bulk[name].carrier)
+
+
+def bits(rows, count):
+    return b64encode(np.packbits(np.isin(np.arange(count), rows)).tobytes()).decode()
 
 
 def details(explorer):

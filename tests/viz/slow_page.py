@@ -65,7 +65,7 @@ cache = wb.as_cache(sites)
 
 def expected(result, setting, value):
     explorer = wb.explore(result, **{{setting: value}})
-    traces = [trace.to_plotly_json() for trace in explorer.figure.data]
+    traces = [trace.to_plotly_json() for trace in explorer._adjusted(marked=True).data]
     numbers = [trace[name] for trace in traces for name in "xyz" if name in trace]
     total = sum(np.nansum(np.abs(np.array(own, float)) ** 0.1) for own in numbers)
     verdict = result[value].verdict.label if setting == "method" else ""
@@ -83,11 +83,13 @@ with open("views.json", "w") as file:
 # Their tenth roots are added, so that tiny probabilities count too.
 DRAWN = """([box, total]) => {
     const plot = box.querySelector(".js-plotly-plot");
-    if (!plot?.querySelector(".point, .hm image")) return false;
+    const {layer} = box.querySelector(".wb-stage") ?? {};
+    if (!plot?.querySelector(".point, .hm image") && !layer?.points) return false;
     const sum = (own) => typeof own === "number" ? Math.abs(own) ** 0.1 || 0
         : Array.from(own ?? [], sum).reduce((one, other) => one + other, 0);
     const given = (trace) => [..."xyz"].filter((name) => name in plot.data[trace.index]);
-    const shown = sum(plot._fullData.map((trace) => given(trace).map((name) => trace[name])));
+    const shown = sum(plot._fullData.map((trace) => given(trace).map((name) => trace[name])))
+        + sum(layer.panels.map(({places}) => places));
     return Math.abs(shown / total - 1) < 1e-7;
 }"""
 

@@ -15,7 +15,8 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from tests.viz import slow_page
-from tests.viz.lab import HOSTILE, SETUP, Notebook, Shown, chromium, lab_server, new_notebook
+from tests.viz.lab import HOSTILE, ROOT, SETUP, Notebook, Shown, chromium, lab_server, new_notebook
+from tests.viz.overlap import text_faults
 
 pytestmark = pytest.mark.slow
 
@@ -48,12 +49,8 @@ def notebook(session):
 
 def zoomed_points(shown):
     """Each question's place in the zoomed panel, as the browser has it."""
-    points = shown.read(
-        """plot._fullData.filter(own => own.xaxis === "x2" && own.hovertext).flatMap(
-            own => own.hovertext.map((text, at) => [text, own.x[at], own.y[at]])
-        )"""
-    )
-    return {re.search(r"中文 (e\d+)", text)[1]: (x, y) for text, x, y in points}
+    texts, places = shown.points("2")
+    return {text.split()[-1]: tuple(place) for text, place in zip(texts, places, strict=True)}
 
 
 def loneliest(points):
@@ -66,7 +63,7 @@ def test_tokens_answer_a_click_a_lasso_and_the_controls(notebook):
     notebook.run("audit = wb.audit(model, max_new_tokens=2)")
     shown = notebook.explore("explorer = wb.explore({HOSTILE: audit, 'other': audit}); explorer")
     expect(shown.box.get_by_label("Method").locator("option").first).to_have_text(HOSTILE)
-    expect(shown.plot.locator(".legendtext")).to_have_text(["$a$ <b>%{x}", "plain"])
+    expect(shown.key).to_have_text(["$a$ <b>%{x}", "plain"])
     expect(notebook.page.get_by_text("A static view").last).to_be_hidden()
 
     points = zoomed_points(shown)
@@ -76,7 +73,7 @@ def test_tokens_answer_a_click_a_lasso_and_the_controls(notebook):
     opened = shown.card(f"Example {key}")
     expect(opened).to_contain_text(f"{HOSTILE} {key}")
     expect(opened.locator("svg")).to_contain_text("<i>$n$ 中</i>")
-    expect(shown.card("Answer under")).to_contain_text("graph_swap")
+    expect(shown.card("Answer under")).to_contain_text("another graph")
     link = shown.card("Nearest").get_by_role("button").first
     neighbour = link.inner_text().split()[-1]
     link.click()
@@ -93,8 +90,14 @@ def test_tokens_answer_a_click_a_lasso_and_the_controls(notebook):
     assert set(notebook.value("explorer.selection")) == inside
     shown.until("!plot.layout.selections?.length && !plot.data.some(own => own.selectedpoints)")
 
+    shown.key.first.click()
+    expect(shown.key.first).to_have_attribute("aria-pressed", "false")
+    shown.lasso([(left, low), (left, high), (cut, high), (cut, low)], "2")
+    inside = {key for key in inside if int(key[1:]) % 2}
+    expect(shown.card("Slice:")).to_contain_text(f"{len(inside)} of 40 examples")
+
     shown.pick("Colour", label="gold-answer NLL (nats)")
-    expect(shown.plot.locator(".cbtitle")).to_have_text("gold-answer NLL (nats)")
+    expect(shown.box.locator(".wb-scale-title")).to_have_text("gold-answer NLL (nats)")
     assert zoomed_points(shown) == points
     assert set(notebook.value("explorer.selection")) == inside
     shown.box.get_by_role("button", name="Clear").click()
@@ -116,11 +119,10 @@ def test_a_large_map_takes_early_changes_a_click_and_a_zoom(notebook):
         "vectors[12_345, 0] += 0.02\n"
         "large = wb.explore(wb.geometry(vectors)); display(large); large.select(range(50));"
     )
-    shown.until("plot._fullData.some(own => own.type === 'scattergl' && own.x.length === 19_950)")
-    far = shown.read(
-        """(own => [...own.x].map((x, at) => [x, own.y[at]]))(plot._fullData[1])
-            .reduce((one, other) => Math.hypot(...one) > Math.hypot(...other) ? one : other)"""
-    )
+    expect(shown.card("Slice: 50 of 20,000")).to_be_visible()
+    far = shown.points("2")[1][12_345]
+    assert shown.painted(far, "2")[3] > 0 == shown.painted(0.7 * far, "2")[3]
+    expect(shown.hover(far, "2")).to_contain_text("example 12345")
     shown.click(far, "2")
     expect(shown.box.get_by_label("Example")).to_have_value("12345")
 
@@ -140,6 +142,13 @@ def test_a_large_map_takes_early_changes_a_click_and_a_zoom(notebook):
     shown.plot.locator('[data-title="Autoscale"]').click()
     shown.until("Math.abs(plot._fullLayout.xaxis.range[1] - 1.1) < 0.01")
     assert notebook.value("large.figure.layout.xaxis.range") == [-1.1, 1.1]
+
+    notebook.run("large.update(selection=None, color=np.repeat(['blue', 'red'], 10_000))")
+    shown.box.scroll_into_view_if_needed()
+    expect(shown.key).to_have_count(2)
+    # The classes' colours have no red and no blue, and 213 and 178 of the other.
+    red, _, blue, _ = shown.painted((0, 0), "2", reach=15)
+    assert (red / 213, blue / 178) == pytest.approx((0.5, 0.5), abs=0.1)
 
 
 def test_dragging_the_residual_and_dropping_the_text_move_the_bars(notebook):
@@ -183,7 +192,7 @@ def test_the_graph_is_edited_by_mouse_and_by_keyboard(notebook):
     expect(new_name).to_have_text(other)
     shown.box.get_by_role("radio", name="the text").check()
     expect(finding).to_have_text(f"Followed the edit. The output now names “{other}”.")
-    expect(shown.plot.locator(".legendtext")).to_have_text(["after the edit", "before the edit"])
+    expect(shown.key).to_have_text(["after the edit", "before the edit"])
 
     field.fill("")
     keyboard.type("<b>dd $x$")
@@ -257,6 +266,7 @@ def test_a_cache_answers_its_slider_a_lasso_a_search_and_a_click_on_the_curve(no
     expect(shown.card("Probe at this layer")).to_contain_text("1.0")
     shown.settle()
     curve = shown.read("[...plot._fullData.find(own => own.meta === 'curve').y]")
+    expect(shown.hover((1, curve[1]), "2")).to_have_text(re.compile(r"layer 1: .* \[.*, .*\]"))
     shown.click((1, curve[1]), "2")
     expect(heading).to_contain_text("at layer.1")
 
@@ -279,12 +289,109 @@ def test_adapters_show_their_passages_and_their_pks(notebook):
     expect(shown.card("Prompt and response")).to_contain_text(HOSTILE)
     expect(shown.plot.locator(".ytick")).to_have_text(["'$'", "'<'", "'$'"])
     # The longer response makes the figure taller, and it must still follow the page's width.
-    shown.until("plot._fullLayout.height === 286")
+    shown.until("Math.round(plot._fullLayout.yaxis._length) === 186")
     width = shown.read("plot._fullLayout.width")
     notebook.command("application:toggle-left-area")
     shown.until(
         f"Math.abs(plot._fullLayout.width - plot.clientWidth) < 2 && Math.abs(plot.clientWidth - {width}) > 50"
     )
+
+
+STORED = f"""
+import pandas as pd
+
+stored = {str(ROOT / "artifacts/audits")!r}
+audits = {{name: wb.load_audit(f"{{stored}}/{{name}}") for name in ("with-text", "parametric")}}
+ids = audits["with-text"].examples.ids
+noise = np.random.default_rng(0).normal(size=(90, 24, 4))
+sites = {{f"blocks.{{layer}}.hook_resid_post": noise[:, layer] for layer in range(24)}}
+kinds = [f"a long name for the kind number {{row % 3}}" for row in range(90)]
+columns = {{"text": [f"Statement {{row}} is about this long." for row in range(90)], "kind": kinds}}
+"""
+FITTED = {
+    "tokens": "audits['with-text'], example=ids[3], selection=ids[:60]",
+    "collapsed": "wb.geometry(1 + 1e-6 * noise[:, 0]), example=3",
+    "live": "model, candidates=['a long candidate answer of many words'], edit={'node': 1, 'to': 'x'}",
+    "cache": "wb.as_cache(sites, labels=pd.DataFrame(columns)), curve=True",
+    "sweeps": "dict.fromkeys(['kind', 'a long name of a target'], probes.sweep(sites, kinds, permutations=0))",
+    "similarity": "audits['parametric']",
+    "pks": "audits['parametric'], part='pks'",
+}
+
+
+@pytest.fixture
+def resized(notebook):
+    """Gives the window a width. It is so high that all of an explorer is in sight."""
+    size = notebook.page.viewport_size
+
+    def resize(shown, width):
+        notebook.page.set_viewport_size({"width": width, "height": 4000})
+        notebook.page.wait_for_function(f"document.querySelector('#main').clientWidth === {width}")
+        # JupyterLab lays its panels out in a later frame.
+        notebook.page.evaluate("() => new Promise(done => setTimeout(done, 300))")
+        shown.box.evaluate("box => box.scrollIntoView()")
+        shown.until("plot._fullLayout.width === plot.clientWidth")
+
+    if notebook.page.evaluate("!jupyterapp.shell.leftCollapsed"):
+        notebook.command("application:toggle-left-area")
+    yield resize
+    notebook.page.set_viewport_size(size)
+
+
+def test_every_explorer_fits_a_phone_a_narrow_window_and_a_wide_one(notebook, resized):
+    notebook.run(STORED)
+    faults = {}
+    for name, arguments in FITTED.items():
+        shown = notebook.explore(f"wb.explore({arguments})")
+        shown.box.evaluate("(box, name) => { box.id = name; }", name)
+        for width in (390, 800, 1280):
+            resized(shown, width)
+            found = text_faults(notebook.page, f"#{name}")
+            if shown.stage.evaluate("stage => stage.scrollWidth > stage.clientWidth + 1"):
+                found.append("It is wider than its cell.")
+            if shown.read("plot._fullLayout.xaxis._length") < 100:
+                found.append("The panel is under 100 pixels wide.")
+            faults |= {(name, width): found} if found else {}
+        notebook.command("notebook:clear-cell-output")
+    assert faults == {}
+
+
+def test_a_map_follows_the_dark_theme(notebook):
+    shown = notebook.explore("wb.explore(wb.geometry(tokens(data)), example=3)")
+    title, canvas = shown.plot.locator(".xtitle"), shown.box.locator(".wb-canvas")
+    expect(title).to_have_css("fill", "rgb(0, 0, 0)")
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    try:
+        expect(title).to_have_css("fill", "rgb(255, 255, 255)")
+        expect(canvas).to_have_css("background-color", "rgb(17, 17, 17)")
+    finally:
+        notebook.command("apputils:change-theme", theme="JupyterLab Light")
+    expect(title).to_have_css("fill", "rgb(0, 0, 0)")
+    notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+
+def test_a_swipe_leaves_a_figure_alone_and_a_tap_opens_a_point(notebook):
+    def touch(*places):
+        for kind, at in zip(["Start", *["Move"] * len(places)], places, strict=False):
+            event = {"type": f"touch{kind}", "touchPoints": [{"x": at[0], "y": at[1]}]}
+            notebook.devtools.send("Input.dispatchTouchEvent", event)
+        notebook.devtools.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    shown = notebook.explore("touched = wb.explore(wb.geometry(tokens(data))); touched")
+    places = shown.points("2")[1]
+    row = loneliest(dict(enumerate(places)))
+    touch(*shown.pixels([places[row]], "2"))
+    expect(shown.box.get_by_label("Example")).to_have_value(str(row))
+
+    shown.plot.locator('[data-title="Zoom"]').click()
+    # Choosing a tool hands it one swipe, and no more.
+    touch(*shown.pixels(np.linspace((-0.5, -0.5), (0.5, 0.5), 5)))
+    shown.until("plot._fullLayout.xaxis.range[1] < 0.6")
+    shown.settle()
+    before = shown.read("plot._fullLayout.xaxis.range")
+    touch(*shown.pixels(np.linspace((-0.3, -0.3), (0.3, 0.3), 5)))
+    assert notebook.value("touched.figure.layout.xaxis.range") == pytest.approx(before)
+    assert shown.read("plot._fullLayout.xaxis.range") == before
 
 
 def test_a_saved_notebook_shows_the_figure_without_a_kernel(notebook, session):

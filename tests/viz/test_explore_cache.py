@@ -30,8 +30,8 @@ def test_the_slider_shows_each_layers_principal_components(cache):
         move(explorer, "layer", float(layer))
         expected = PCA(2, svd_solver="full").fit_transform(cache[f"layer.{layer}"])
         assert_allclose(abs(explorer.table[["map_x", "map_y"]]), abs(expected), atol=1e-3)
-    drawn = {trace.name: sorted(trace.x) for trace in explorer.figure.data}
-    assert_allclose(drawn["1"], sorted(explorer.table["map_x"][TRUTH == 1]), atol=1e-5)
+    drawn = np.concatenate([trace.x for trace in explorer.figure.data if trace.name == "1"])
+    assert_allclose(sorted(drawn), sorted(explorer.table["map_x"][TRUTH == 1]), atol=1e-5)
 
 
 def test_a_probes_axis_is_held_out_so_noise_does_not_separate(cache):
@@ -54,6 +54,14 @@ def test_search_and_selection_narrow_the_table_and_text_stays_text(cache):
     explorer.select(["7", "8"])
     assert list(explorer.table["id"]) == ["7"]
     assert "&lt;b&gt;Row" in details(explorer)
+
+
+def test_a_label_that_is_overwritten_colours_the_next_view():
+    cache = wb.as_cache(ARRAYS[:4], labels=pd.DataFrame({"label": list("aabb")}))
+    explorer = wb.explore(cache)
+    cache.labels["label"] = list("cddd")
+    explorer.update(layer=0)
+    assert {trace.name: len(trace.x) for trace in explorer.figure.data} == {"c": 1, "d": 3}
 
 
 def test_a_sweep_gives_the_curve_and_opens_its_best_layer(cache, tmp_path):

@@ -25,7 +25,7 @@ HOSTILE = "<b>$a$ 中文"
 
 
 def click(explorer, row, column):
-    page.send(explorer, "click", points={0: [[row, column]]})
+    page.send(explorer, "click", trace=0, point=[row, column])
     assert page.state(explorer)["error"] == ""
 
 
@@ -102,7 +102,7 @@ def test_vector_targets_keep_one_error_a_row(world, metric):
 
 def test_a_sweeps_plot_keeps_dollars_literal_and_is_small(world):
     figure = probes.sweep({HOSTILE: world[1]}, world[2], permutations=0).plot()
-    assert figure.data[0].x == ("&lt;b&gt;&#36;a&#36; 中文",)
+    assert figure.layout.yaxis.ticktext == ("&lt;b&gt;&#36;a&#36; 中文",)
     assert len(figure.to_json()) < 2500
 
 
@@ -137,6 +137,14 @@ def test_a_click_opens_the_cells_controls_and_errors(world, sweeps):
     assert f"Wrong on {COUNT - counts.trace()} of {COUNT}" in details
     click(explorer, 1, 0)
     assert page.details(explorer) == details
+
+
+def test_a_cell_names_its_interval_and_the_opened_one_is_outlined_only_on_screen(sweeps):
+    explorer = wb.explore(sweeps)
+    cell = sweeps["class"].to_frame().iloc[1]
+    assert f"[{cell['low']:.3f}, {cell['high']:.3f}]" in explorer.figure.data[0].hovertext[0][1]
+    assert page.state(explorer)["figure"]["data"][-1]["mode"] == "lines"
+    assert "lines" not in [getattr(trace, "mode", None) for trace in explorer.figure.data]
 
 
 def test_errors_show_their_own_questions(world):

@@ -1,5 +1,4 @@
 import html
-import json
 import re
 import subprocess
 import sys
@@ -9,6 +8,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 from statsmodels.stats.contingency_tables import mcnemar
@@ -18,6 +19,7 @@ from tests.viz import page
 from workbench.viz.explore import slices
 from workbench.viz.explore.coloring import split
 from workbench.viz.explore.graph_svg import graph_svg
+from workbench.viz.explore.token_set import TokenSet
 
 HOSTILE = "=<script>x</script> $a_b$ 5% %{x} é 中文"
 
@@ -95,36 +97,39 @@ def test_neighbours_of_collapsed_tokens_are_ranked_exactly():
     assert f">{nearest:.3g}<" in page.details(explorer)
 
 
-def test_a_click_opens_the_example_under_it_in_any_trace(scored):
+def test_a_click_opens_the_example_whose_text_and_colour_the_point_has(scored):
     explorer = wb.explore(scored, color="meta.kind")
-    for kind, (index, trace) in zip("abc", list(point_traces(explorer).items())[1:], strict=True):
-        example = [own for own in scored.examples if own.meta["kind"] == kind][1]
-        assert example.question in trace.hovertext[1]
-        page.send(explorer, "click", points={index: [1]})
+    colors, keys = page.bulk(explorer, "colors"), page.state(explorer)["figure"]["data"][1:]
+    for row, example in enumerate(scored.examples[:3]):
+        assert page.bulk(explorer, "texts")[row] == example.question
+        look = colors["looks"][colors["lookOf"][row]]
+        key = keys[look["series"]]
+        assert colors["values"][colors["valueAt"][row]] == key["name"] == example.meta["kind"]
+        assert key["marker"] == {"color": look["color"], "symbol": look["symbol"]}
+        page.send(explorer, "point", row=row)
         details = page.details(explorer)
         assert f"Example {example.id}<" in details
         assert all(f">{node}<" in details for node in example.graph.nodes)
         for line in scored.predictions.query("id == @example.id").dropna(subset="nll").itertuples():
             mark = "✓" if line.exact_match else "✗"
-            row = re.search(f'"wb-text">{line.condition}</td>.*?</tr>', details, re.DOTALL)[0]
+            row = re.search(f'title="{line.condition}">.*?</tr>', details, re.DOTALL)[0]
             assert mark in row
             assert html.escape(line.output) in row
             assert f"{line.nll:.3f}" in row
 
 
-def test_a_lasso_joins_traces_and_means_the_figure_that_was_seen(scored):
-    explorer = wb.explore(scored, color="meta.kind")
-    _, first, _, third = point_traces(explorer)
-    seen = page.state(explorer)["revision"]
-    explorer.update(color="answer")
-    page.send(explorer, "lasso", points={first: [0, 2], third: [0]}, revision=seen)
-    ids = {kind: [own.id for own in scored.examples if own.meta["kind"] == kind] for kind in "ac"}
-    assert set(explorer.selection) == {ids["a"][0], ids["a"][2], ids["c"][0]}
+def test_a_lasso_means_the_map_that_was_seen(scored):
+    explorer = wb.explore({"audit": scored, "other": wb.geometry(cloud(5))})
+    seen, count = page.state(explorer)["revision"], len(scored.examples)
+    explorer.update(method="other")
+    page.send(explorer, "lasso", rows=page.bits([0, 2, 9], count), revision=seen)
+    explorer.update(method="audit")
+    assert explorer.selection == [scored.examples.ids[row] for row in (0, 2, 9)]
     assert set(explorer.table["examples"]) == {3}
     assert "exploratory" in page.details(explorer)
-    outside, *_ = point_traces(explorer).values()
-    assert len(outside.x) == len(scored.examples) - 3
-    page.send(explorer, "lasso", points={})
+    real = explorer.table.iloc[0]
+    assert f"[{real['low']:.3f}, {real['high']:.3f}]" in page.details(explorer)
+    page.send(explorer, "lasso", rows=page.bits([], count))
     assert explorer.selection == []
 
 
@@ -145,10 +150,12 @@ def test_a_slice_has_its_own_geometry_and_paired_effects(scored):
     )
     vectors = scored.geometry.stage_vectors["encoder_output"][rows].astype(float)
     assert 1 - swap["cosine"] == pytest.approx(pdist(vectors, "cosine").mean())
+    for name in ("residual_ratio", "effective_rank", "participation_ratio"):
+        assert swap[name] == pytest.approx(getattr(wb.geometry(vectors), name))
 
 
 def test_recomputing_all_examples_gives_the_audit_back(audit):
-    recomputed = slices._effects(audit, pd.Index(audit.examples.ids))
+    recomputed = slices._effects(TokenSet(audit), np.arange(len(audit.examples)))
     pd.testing.assert_frame_equal(recomputed, audit.to_frame())
     assert set(wb.explore(audit).table["cosine"]) == {audit.geometry.cosine}
 
@@ -165,6 +172,8 @@ def test_colours_follow_their_examples(scored):
     *_, trace = point_traces(explorer).values()
     np.testing.assert_allclose(trace.marker.color, nll["graph_swap"] - nll["real"])
     assert trace.marker.cmin == -trace.marker.cmax
+    shares = (trace.marker.color - trace.marker.cmin) / (2 * trace.marker.cmax)
+    np.testing.assert_allclose(page.bulk(explorer, "colors")["lookOf"], 127 * shares, atol=0.51)
     for color in explorer._view.controls["color"].options:
         explorer.update(color=color)
         assert len(places(explorer)) == len(scored.examples)
@@ -200,17 +209,39 @@ def test_the_browser_gets_the_figure_after_any_changes(scored):
     changes = [{"stage": "node_features"}, {"color": "nll"}, {"example": "colour"}]
     for change in [*changes, {"color": "swap_nll"}, {"stage": "soft_token"}, {"color": "answer"}]:
         explorer.update(**change)
-        assert (
-            page.state(explorer)["figure"]["data"] == json.loads(explorer.figure.to_json())["data"]
-        )
+        sent = page.bulk(explorer, "places").reshape(-1, 2)
+        assert sorted(sent.tolist()) == sorted(places(explorer).tolist())
 
 
-def test_twenty_thousand_points_are_all_drawn_with_webgl_and_without_text():
-    explorer = wb.explore(wb.geometry(cloud(20_000)))
-    assert len(places(explorer)) == len(places(explorer, "x2")) == 20_000
+def test_a_large_figure_has_every_point_and_only_the_explorer_has_their_text():
+    explorer = wb.explore(wb.geometry(cloud(20_001)))
+    assert len(places(explorer)) == len(places(explorer, "x2")) == 20_001
     assert {(own.type, own.hovertext) for own in point_traces(explorer).values()} == {
         ("scattergl", None)
     }
+    assert page.bulk(explorer, "texts")[20_000] == "example 20000"
+
+
+def test_two_classes_in_one_dense_cloud_both_show_in_the_figure():
+    explorer = wb.explore(wb.geometry(cloud(10_000)), color=np.repeat(["a", "b"], 5000))
+    traces = point_traces(explorer, "x2").values()
+    canvas = FigureCanvasAgg(Figure(figsize=(2, 2)))
+    axes = canvas.figure.add_subplot()
+    for trace in traces:
+        axes.plot(trace.x, trace.y, "o", ms=4, color={"a": "red", "b": "blue"}[trace.name])
+    canvas.draw()
+    red, _, blue, _ = np.asarray(canvas.buffer_rgba())[75:125, 75:125].mean(axis=(0, 1))
+    assert 0.4 < red / (red + blue) < 0.6
+    listed = [trace for trace in explorer.figure.data if trace.showlegend]
+    assert [trace.name for trace in sorted(listed, key=lambda own: own.legendrank)] == ["a", "b"]
+
+
+def test_the_figure_has_no_marks_of_the_selection_or_the_opened_example(scored):
+    plain = wb.explore(scored).figure
+    marked = wb.explore(scored, example=scored.examples.ids[1], selection=scored.examples.ids[:4])
+    assert marked.figure.update_layout(meta=None) == plain.update_layout(meta=None)
+    static = [trace.marker.symbol for trace in marked._adjusted(marked=True).data]
+    assert "circle-open" in static
 
 
 def test_a_failure_in_a_callback_is_shown_and_the_control_goes_back(audit, monkeypatch):

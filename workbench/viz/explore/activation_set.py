@@ -1,6 +1,6 @@
 """A cache, laid out for its explorer: sites by layer, labels to colour by, and places on the map."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from probes import geometry as formulas
 from probes.internal import default_groups, held_out_scores, parts_of, short_names
 from workbench.core.errors import WorkbenchError
 from workbench.store.cache import Cache
+from workbench.viz.explore.map_points import LONGEST_TEXT
+from workbench.viz.explore.markup import shortened
 
 PCA, PROBE, GIVEN = "pca", "probe", "direction"
 _FEW_CLASSES = 12
@@ -32,9 +34,18 @@ class ActivationSet:
         self.texts = (
             self.labels.index.to_series() if shown is None else self.labels[shown]
         ).astype(str)
+        # Python's own strings and set, as a lasso looks up many of them.
+        self.ids = self.labels.index.astype(object)
+        self.known_ids = frozenset(self.ids)
+        self.matching = lru_cache(maxsize=8)(self._matching)
         self.places = lru_cache(maxsize=256)(self._places)
 
-    @property
+    @cached_property
+    def short_texts(self) -> list[str]:
+        """What pointing at each row shows."""
+        return [shortened(str(text), LONGEST_TEXT) for text in self.texts.tolist()]
+
+    @cached_property
     def default_color(self) -> str:
         counts = self.labels.drop(columns="group").nunique()
         few = list(counts.index[counts.between(2, _FEW_CLASSES)])
@@ -47,7 +58,7 @@ class ActivationSet:
         is_quantity = pd.api.types.is_float_dtype(values) and kinds > 2
         return bool(values.notna().all()) and (kinds == 2 or is_quantity)
 
-    def matching(self, words: str) -> np.ndarray:
+    def _matching(self, words: str) -> np.ndarray:
         """Whether each row's id is these words, or its text holds them."""
         held = self.texts.str.casefold().str.contains(words.casefold(), regex=False)
         return (held | (self.labels.index == words)).to_numpy()

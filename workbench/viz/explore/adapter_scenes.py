@@ -57,7 +57,7 @@ class SimilarityScene(Scene):
             source=self.similarity,
             heading=markup.heading("Adapter similarity.", self.similarity.caption),
             controls={"first": first, "second": second},
-            figure=self._figure(rows, columns, places),
+            drawing=self._figure(rows, columns, places),
             details=self._details(row, column, table),
             table=table,
             on_click=lambda _, cell: {"first": ids[rows[cell[0]]], "second": ids[columns[cell[1]]]},
@@ -72,9 +72,17 @@ class SimilarityScene(Scene):
                 f"adapters {at + 1:,} to {min(at + BLOCK, total):,} of {total:,}" for at in starts
             ]
         figure = new_figure("", titles[1], titles[0], height=480)
-        hover: dict[str, object] = {"hovertemplate": "cosine %{z:.3f}<extra></extra>"}
+        labels = {at: self.options[similarity.ids[at]] for at in {*rows, *columns}}
+        # A text for each cell of a large block would be megabytes. The explorer's hover reads `meta`.
+        hover: dict[str, object] = {
+            "meta": {
+                "rows": [labels[at] for at in rows],
+                "columns": [labels[at] for at in columns],
+            },
+            "hovertemplate": "cosine %{z:.3f}<extra></extra>",
+        }
         if len(rows) * len(columns) <= _MOST_NAMED_CELLS:
-            names = {at: literal(self.options[similarity.ids[at]], 60) for at in {*rows, *columns}}
+            names = {at: literal(label, 60) for at, label in labels.items()}
             hover = {
                 "text": [[f"{names[one]}<br>{names[other]}" for other in columns] for one in rows],
                 "hovertemplate": "%{text}<br>cosine %{z:.3f}<extra></extra>",
@@ -181,7 +189,7 @@ class PKSScene(Scene):
             source=pks,
             heading=markup.heading("Parametric knowledge score.", caption),
             controls={"example": example},
-            figure=self._figure(tokens, scores),
+            drawing=self._figure(tokens, scores),
             details=details,
             table=pd.DataFrame(cells | {name: grid.ravel() for name, grid in scores.items()}),
         )

@@ -16,11 +16,15 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 STYLE = Path(__file__).with_name("explorer.css").read_text(encoding="utf-8")
-_SCRIPT = Path(__file__).with_name("explorer.js").read_text(encoding="utf-8")
+_SCRIPT = "\n".join(
+    Path(__file__).with_name(f"{name}.js").read_text(encoding="utf-8")
+    for name in ("fitting", "key", "points", "explorer")
+)
 # A page can define an element only once, and its kernels may run different releases.
 _ELEMENT = f"wb-stage-{sha256(_SCRIPT.encode()).hexdigest()[:8]}"
 # An output of its own, because it must run before any widget does. The empty text is for readers
@@ -47,22 +51,59 @@ class Bridge:
         starter = widgets.Output(
             outputs=[{"output_type": "display_data", "data": script, "metadata": {}}]
         )
-        carriers = widgets.Box([self.state, self.outbox, _plotly_carrier(), starter])
-        carriers.layout.display = "none"
+        self._carriers = widgets.Box([self.state, self.outbox, _plotly_carrier(), starter])
+        self._carriers.layout.display = "none"
+        self._bulk: dict[str, _Bulk] = {}
         stage = widgets.HTML(f'<style>{STYLE}</style><{_ELEMENT} class="wb-stage"></{_ELEMENT}>')
-        self.box = widgets.VBox([stage, carriers]).add_class("wb-explorer")
+        self.box = widgets.VBox([stage, self._carriers]).add_class("wb-explorer")
 
-    def publish(self, state: Mapping[str, Any], *, finished: bool = True) -> None:
-        """The browser shows that it is waiting until a `finished` state answers its gestures."""
+    def publish(
+        self, state: Mapping[str, Any], bulk: Mapping[str, Any], *, finished: bool = True
+    ) -> None:
+        """The browser shows that it is waiting until a `finished` state answers its gestures.
+
+        Each part of `bulk` has a carrier of its own. The state names the versions that it needs, and
+        the browser draws it only when it has them all.
+        """
+        for name in bulk:
+            if name not in self._bulk:
+                self._bulk[name] = _Bulk(name)
+                self._carriers.children += (self._bulk[name].carrier,)
+        versions = {name: self._bulk[name].send(part) for name, part in bulk.items()}
         answered = [gesture["id"] for gesture in json.loads(self.outbox.value)] if finished else []
         # Plotly's encoder escapes "<", so no text in the state can end the element.
-        text = to_json_plotly({**state, "answered": answered})
+        text = to_json_plotly({**state, "bulk": versions, "answered": answered})
         self.state.value = f'<script type="application/json" class="wb-state">{text}</script>'
 
     def _read_outbox(self, change: Mapping[str, Any]) -> None:
         gestures = [sent for sent in json.loads(change["new"]) if sent["id"] not in self._received]
         self._received.update(gesture["id"] for gesture in gestures)
         self._on_gestures(gestures)
+
+
+class _Bulk:
+    """A large part of the state, such as a map's texts, that most gestures leave as it is."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.carrier = name, widgets.HTML()
+        self._sent: object = None
+        self._version = 0
+
+    def send(self, part: object) -> int:
+        """Returns the part's version."""
+        if part is not self._sent:
+            self._sent, self._version = part, self._version + 1
+            text = json.dumps(part, default=_packed).replace("<", r"\u003c")
+            self.carrier.value = (
+                f'<script type="application/json" class="wb-bulk-{self.name}" '
+                f'data-version="{self._version}">{text}</script>'
+            )
+        return self._version
+
+
+def _packed(array: np.ndarray) -> dict[str, str]:
+    kind, dtype = ("Float64Array", "<f8") if array.dtype.kind == "f" else ("Int32Array", "<i4")
+    return {"kind": kind, "bytes": b64encode(array.astype(dtype).tobytes()).decode()}
 
 
 def _plotly_carrier() -> widgets.HTML:

@@ -13,7 +13,8 @@ from workbench.core.errors import WorkbenchError, check_choice, preview
 from workbench.store.cache import Cache
 from workbench.viz.explore import markup
 from workbench.viz.explore.activation_set import GIVEN, PCA, PROBE, ActivationSet
-from workbench.viz.explore.coloring import split
+from workbench.viz.explore.coloring import Coloring, recoloured
+from workbench.viz.explore.map_points import Points
 from workbench.viz.explore.scene import (
     SELECTION,
     Choice,
@@ -27,11 +28,11 @@ from workbench.viz.explore.scene import (
     choose,
     selected_ids,
 )
-from workbench.viz.explore.token_map import Marks, add_points, with_map_layout
 from workbench.viz.figures import style
+from workbench.viz.figures.labels import readable
 from workbench.viz.figures.style import literal
 
-_MOST_WITH_HOVER, _ROWS_SHOWN, _COLUMNS_SHOWN = 20_000, 12, 5
+_ROWS_SHOWN, _COLUMNS_SHOWN = 12, 5
 # The settings that have no control.
 _SWEEP, _DIRECTION = "sweep", "direction"
 
@@ -53,10 +54,11 @@ class CacheScene(Scene):
     def __init__(self, cache: Cache) -> None:
         self.rows = ActivationSet(cache)
         self._sweeps: dict[tuple[str, str], Sweep] = {}
+        self._coloring: Coloring | None = None
 
     def read(self, name: str, value: Any) -> Any:
         if name == SELECTION:
-            return selected_ids(value, self.rows.labels.index)
+            return selected_ids(value, self.rows.known_ids)
         if name == _SWEEP:
             if not isinstance(value, Sweep) or not set(value.to_frame()["site"]) & set(
                 self.rows.cache
@@ -120,28 +122,27 @@ class CacheScene(Scene):
         places, titles = rows.places(
             site, axis, {PROBE: color, GIVEN: settings.get(_DIRECTION)}.get(axis)
         )
-        ids, values = rows.labels.index, rows.labels[color].reset_index(drop=True)
-        inside = ids.isin(settings.get(SELECTION) or ids) & rows.matching(search)
-        series = split(values, color, signed=False)
-        marks = Marks(series=series, legend=color, hover=self._hover(values, color), inside=inside)
+        ids, values = rows.ids, rows.labels[color].reset_index(drop=True)
+        selection, inside = settings.get(SELECTION), rows.matching(search)
+        if selection:
+            inside = inside & ids.isin(selection)
+        self._coloring = recoloured(self._coloring, values, color, signed=False)
+        points = Points(
+            places={"": places},
+            texts=rows.short_texts,
+            coloring=self._coloring,
+            inside=inside,
+            # A lone point among many grey ones would be hard to find.
+            opened=np.flatnonzero(inside).tolist() if inside.sum() == 1 else [],
+        )
         figure = style.new_figure(literal(site), *map(literal, titles), height=420)
-        behind = add_points(figure, places, marks, "")
-        with_map_layout(figure, marks)
+        figure.update_layout(xaxis_range=_span(places[:, 0]), yaxis_range=_span(places[:, 1]))
+        points.add_to(figure)
         sweep = self._sweep(settings, kind, color) if settings.get("curve") else None
         layers = [] if sweep is None else _add_curve(figure, sweep, rows.kinds[kind], layer)
 
         def clicked(trace: int, point: int) -> Settings:
-            if trace < len(behind):
-                return {SELECTION: [ids[behind[trace][point]]]}
             return {"layer": layers[point]} if figure.data[trace].meta == "curve" else {}
-
-        def lassoed(points: Mapping[int, list[int]]) -> Settings:
-            chosen = [
-                behind[at][picked]
-                for at, picked in points.items()
-                if at < len(behind) and len(behind[at])
-            ]
-            return {SELECTION: ids[np.unique(np.concatenate(chosen))] if chosen else None}
 
         table = rows.labels.assign(map_x=places[:, 0], map_y=places[:, 1])[inside]
         extras: dict[str, Entry | Switch] = {
@@ -152,11 +153,13 @@ class CacheScene(Scene):
             source=rows.cache,
             heading=markup.heading("Activations.", f"{len(ids):,} rows at {site}."),
             controls={**choices, **extras},
-            figure=figure,
-            details=self._details(table, color, bool(settings.get(SELECTION)), sweep, site),
+            drawing=figure,
+            points=points,
+            details=self._details(table, color, bool(selection), sweep, site),
             table=table.reset_index(),
             on_click=clicked,
-            on_lasso=lassoed,
+            on_point=lambda row: {SELECTION: [ids[row]]},
+            on_lasso=lambda rows: {SELECTION: ids[rows] if len(rows) else None},
         )
 
     def _choices(self, settings: Settings) -> dict[str, Choice]:
@@ -192,16 +195,6 @@ class CacheScene(Scene):
             self._sweeps[kind, color] = self.rows.sweep(kind, color)
         return self._sweeps[kind, color]
 
-    def _hover(self, values: pd.Series, color: str) -> np.ndarray | None:
-        if len(values) > _MOST_WITH_HOVER:
-            return None
-        pairs = zip(self.rows.texts, values, strict=True)
-        lines = [
-            f"{literal(text, 90)}<br>{literal(color, 40)}: {literal(value, 50)}"
-            for text, value in pairs
-        ]
-        return np.array(lines, dtype=object)
-
     def _details(
         self, table: pd.DataFrame, color: str, lassoed: bool, sweep: Sweep | None, site: str
     ) -> markup.Markup:
@@ -229,7 +222,10 @@ class CacheScene(Scene):
         if sweep is not None and len(probed := sweep.to_frame().query("site == @site")):
             score = markup.estimate(*probed.iloc[0][["score", "low", "high"]])
             shown = markup.figures(
-                [(f"{sweep.metric} [95%]", score), ("chance", f"{probed['chance'].iloc[0]:.3f}")]
+                [
+                    (f"{readable(sweep.metric)} [95%]", score),
+                    ("chance", f"{probed['chance'].iloc[0]:.3f}"),
+                ]
             )
             cards.append(
                 markup.card(
@@ -239,20 +235,31 @@ class CacheScene(Scene):
         return markup.cards(*cards)
 
 
+def _span(places: np.ndarray) -> list[float]:
+    margin = 0.05 * float(np.ptp(places)) or 1.0
+    return [float(places.min()) - margin, float(places.max()) + margin]
+
+
 def _add_curve(figure: go.Figure, sweep: Sweep, sites: Mapping[int, str], shown: int) -> list[int]:
     """In a panel to the right of the map. Returns the layer of each of its points."""
     table = sweep.to_frame()
     table = table.assign(layer=table["site"].map({site: layer for layer, site in sites.items()}))
     table, first = table.dropna(subset="layer").sort_values("layer"), len(figure.data)
     style.banded_line(figure, table, "score", "probe", 0)
-    figure.data[-1].update(meta="curve", hovertemplate="layer %{x}: %{y:.3f}<extra></extra>")
+    hover = [
+        f"layer {line.layer:.0f}: {line.score:.3f} [{line.low:.3f}, {line.high:.3f}]"
+        for line in table.itertuples()
+    ]
+    figure.data[-1].update(meta="curve", hovertext=hover, hoverinfo="text", hovertemplate=None)
     figure.add_trace(style.guide(table["layer"], table["chance"]))
     here = table[table["layer"] == shown]
     ring = {"symbol": "circle-open", "size": 15, "color": "black"}
     style.add_marks(figure, here["layer"], here["score"], "", **ring).hoverinfo = "skip"
     for trace in figure.data[first:]:
         trace.update(xaxis="x2", yaxis="y2", showlegend=False)
-    measure = literal(f"held-out {sweep.metric} for {sweep.setup['labels'] or 'the labels'}", 50)
+    measure = literal(
+        f"held-out {readable(sweep.metric)} for {sweep.setup['labels'] or 'the labels'}", 50
+    )
     figure.update_layout(
         xaxis_domain=[0, 0.58],
         xaxis2={"title": "layer", "domain": [0.7, 1], "anchor": "y2", "dtick": 1 + len(table) // 7},

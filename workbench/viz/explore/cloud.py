@@ -18,7 +18,7 @@ FEWEST_FOR_UMAP = 5
 # another batch or node order gives a vector up to about 3e-7 away.
 TOLERANCE = 1e-6
 WITHIN_ROUNDING = f"to within {TOLERANCE:g} of the vectors' mean length"
-_VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**20, 256
+_VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**16, 256
 
 
 class Cloud:
@@ -41,7 +41,7 @@ class Cloud:
 
     @cached_property
     def from_mean(self) -> Float[np.ndarray, " example"]:
-        return self._distances(self.mean)
+        return self._distances(self.vectors, self.mean)
 
     @cached_property
     def variance_shown(self) -> float:
@@ -107,10 +107,19 @@ class Cloud:
 
     def neighbours(self, row: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The nearest other rows in the full width, and their distances."""
-        distances = self._distances(self.vectors[row].astype(np.float64))
-        order = np.argsort(distances, kind="stable")
-        nearest = order[order != row][:count]
-        return nearest, distances[nearest]
+        # A quick pass in the vectors' own precision finds the few rows that can be nearest.
+        dtype = np.result_type(self.vectors, np.float32)
+        origin = self.vectors[row].astype(dtype)
+        differences = (part - origin for part in _parts(self.vectors))
+        with np.errstate(over="ignore"):
+            squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in differences])
+            last = min(count, len(squares) - 1)
+            limit = 1.01 * np.partition(squares, last)[last] + len(origin) * np.finfo(dtype).tiny
+        rows = np.flatnonzero(squares <= limit)
+        rows = rows[rows != row]
+        distances = self._distances(self.vectors[rows], origin.astype(np.float64))
+        nearest = np.argsort(distances, kind="stable")[:count]
+        return rows[nearest], distances[nearest]
 
     @property
     def _umap_point_of(self) -> Int[np.ndarray, " example"]:
@@ -118,12 +127,18 @@ class Cloud:
         finer = self.distinct == 1 and self.vectors.dtype == np.float64
         return self.copy_of if finer else self.point_of
 
-    def _distances(self, origin: Float[np.ndarray, " width"]) -> Float[np.ndarray, " example"]:
+    def _distances(
+        self, vectors: Float[np.ndarray, "row width"], origin: Float[np.ndarray, " width"]
+    ) -> Float[np.ndarray, " row"]:
         """From differences in float64. Inner products would cancel to noise in a collapsed cloud."""
-        step = max(1, _VALUES_AT_ONCE // len(origin))
-        starts = range(0, len(self.vectors), step)
-        parts = [np.linalg.norm(self.vectors[at : at + step] - origin, axis=1) for at in starts]
+        parts = [np.linalg.norm(part - origin, axis=1) for part in _parts(vectors)]
         return np.concatenate(parts) / self.unit
+
+
+def _parts(vectors: Float[np.ndarray, "row width"]) -> list[Float[np.ndarray, "part width"]]:
+    """Small enough to stay in the processor's cache."""
+    step = max(1, _VALUES_AT_ONCE // vectors.shape[1])
+    return [vectors[at : at + step] for at in range(0, len(vectors), step)]
 
 
 def _firsts(numbers: Int[np.ndarray, " example"]) -> Int[np.ndarray, " distinct"]:

@@ -20,28 +20,35 @@ from workbench.viz.kinds import views_of
 
 
 def explore(result: Any, *, data: Iterable[Example] | None = None, **settings: Any) -> Explorer:
-    """Linked, interactive views of a result, for JupyterLab. `settings` preset the controls.
+    """Open linked, interactive views of a result in JupyterLab.
 
-    - An audit, an examination, a geometry, or a dict of them by name: a map of the vectors.
-      Settings: method, stage, projection ("pca" or "umap"), color, example.
-    - A trained model: live interventions on `data`, by default its test split.
-      Settings: example, graph (or passages), text, residual, candidates, and edit, such as
-      {"node": "red", "to": "blue", "in": "token"}.
-    - A sweep, or a dict of sweeps by target: a heatmap. `data` adds the questions to its errors.
-      Settings: target, site.
-    - A cache: a map of each layer, over a table of the rows in the lasso. Settings: site (or kind and
-      layer), color, search, axis ("pca", "probe" or "direction"), direction (a vector or a probe),
-      curve (True probes every layer), sweep (a finished one, for the curve).
-    - An adapter similarity (first, second), a PKS (example), or a parametric audit (part, and those).
+    Args:
+        result: What to explore. Its kind decides the view, and which settings there are.
 
-    `color` is a field's name, or one value for each token: in order, or as a Series or dict by id.
+            - An audit, an examination, a geometry, or a dict of them by name: a map of the vectors.
+              Settings: `method`, `stage`, `projection` ("pca" or "umap"), `example`, `selection`, and
+              `color`, which is a field's name, or a value for each token, in order or by id.
+            - A trained model: its answers to one example, under an intervention. Settings: `example`,
+              `graph` (or `passages`), `text`, `residual`, `candidates`, and `edit`, such as
+              `{"node": "red", "to": "blue", "in": "token"}`.
+            - A cache: a map of one layer, over a table of the rows in the lasso. Settings: `site` (or
+              `kind` and `layer`), `color`, `search`, `selection`, `axis` ("pca", "probe" or
+              "direction"), `direction` (a vector or a probe), `curve` (True probes every layer), and
+              `sweep` (a finished one, for the curve).
+            - A sweep, or a dict of sweeps by target: a heatmap. Settings: `target`, `site`.
+            - An adapter similarity (`first`, `second`), a PKS (`example`), or a parametric audit
+              (`part`, and the settings of those two).
+        data: For a trained model, the examples to use in place of its test split. For a sweep, the
+            examples whose questions are shown beside its errors.
+        **settings: The controls' first values, by the names above.
 
-    Returns an explorer with `figure`, `table` and `update(**settings)`, and for tokens `select(ids)`
-    and `selection`.
+    Returns:
+        An `Explorer`, which shows itself as the last line of a cell. It has `figure`, `table` and
+        `update`, and for a map `select` and `selection`.
 
     Example:
-        explorer = wb.explore(audit, color=[len(example.question) for example in audit.examples])
-        explorer.update(stage="encoder_output")
+        >>> explorer = wb.explore(audit, color=[len(example.question) for example in audit.examples])
+        >>> explorer.update(stage="encoder_output")
     """
     return Explorer(_scene(result, data), settings)
 

@@ -1,12 +1,14 @@
-// An explorer in the browser. bridge.py puts its state, its outbox and Plotly into hidden widgets
-// beside the stage, which may reach the page in any order and at any time.
+// An explorer in the browser. bridge.py puts its state, its outbox, a map's points and Plotly into hidden
+// widgets beside the stage, which may reach the page in any order and at any time.
 
 const PLOTLY_CONFIG = {
   displaylogo: false,
   // That button would upload the user's data.
   showSendToCloud: false,
   // Plotly's reset goes back to the first figure's ranges, so autoscale stands in for it.
-  modeBarButtonsToRemove: ["resetScale2d", "zoomIn2d", "zoomOut2d"],
+  // Its picture would lack the key and a map's points, so wb.export stands in for that.
+  modeBarButtonsToRemove: ["resetScale2d", "zoomIn2d", "zoomOut2d", "toImage"],
+  showTips: false,
   doubleClick: "autosize",
 };
 const SKELETON = `
@@ -15,7 +17,11 @@ const SKELETON = `
   <div class="wb-status"></div>
   <div class="wb-body">
     <div class="wb-busy" role="status" hidden></div>
-    <div class="wb-canvas"><div></div></div>
+    <div class="wb-canvas">
+      <div class="wb-key"></div>
+      <div class="wb-layers"><canvas class="wb-points"></canvas><div class="wb-plot"></div></div>
+      <div class="wb-tip" role="tooltip" hidden></div>
+    </div>
     <div class="wb-details" data-lm-suppress-shortcuts></div>
   </div>`;
 
@@ -34,12 +40,6 @@ async function loadPlotly(packed) {
   } finally {
     URL.revokeObjectURL(url);
   }
-}
-
-function element(name, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  made.append(...children);
-  return made;
 }
 
 // A control is changed in place, so that a new state does not interrupt typing or dragging.
@@ -96,9 +96,11 @@ class Stage extends HTMLElement {
     // A notebook takes cells off the page and puts them back, so this starts from nothing.
     this.replaceChildren();
     this.controls = new Map();
-    this.state = this.source = this.plot = this.nextFocus = null;
+    this.bulk = new Map();
+    this.state = this.source = this.plot = this.nextFocus = this.drawn = null;
     this.observers = [new MutationObserver(() => this.refresh()), new ResizeObserver(() => this.refresh())];
     this.observers[0].observe(this.root, { childList: true, subtree: true });
+    this.observers[0].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
     this.observers[1].observe(this);
     this.onclick = (event) => {
       const link = event.target.closest("[data-settings]");
@@ -135,7 +137,7 @@ class Stage extends HTMLElement {
 
   disconnectedCallback() {
     for (const observer of this.observers) observer.disconnect();
-    // A page has only a few WebGL contexts, and Plotly keeps one until it is told.
+    // Plotly keeps a figure in memory until it is told.
     const plot = this.plot;
     if (plot) Promise.resolve(this.drawing).then(() => this.Plotly.purge(plot));
   }
@@ -164,31 +166,87 @@ class Stage extends HTMLElement {
     if (!this.isConnected || !this.clientWidth) return;
     const source = this.part("state");
     if (source && source !== this.source) {
+      const state = JSON.parse(source.textContent);
+      if (!this.readBulk(state.bulk)) return;
       this.source = source;
-      await this.draw(JSON.parse(source.textContent));
-    } else if (this.state && this.plot.layout.width !== this.plot.clientWidth) {
-      await this.Plotly.relayout(this.plot, { width: this.plot.clientWidth });
+      await this.draw(state);
+    } else if (this.state && this.surroundings !== this.drawnIn) {
+      await this.drawFigure();
     }
+  }
+
+  // Whether these versions of the large parts have all arrived. Each is read only once.
+  readBulk(versions) {
+    const carriers = Object.keys(versions).map((name) => [name, this.part(`bulk-${name}`)]);
+    if (carriers.some(([name, carrier]) => carrier?.dataset.version !== String(versions[name]))) return false;
+    for (const [name, carrier] of carriers) {
+      const version = versions[name];
+      if (this.bulk.get(name)?.version !== version) this.bulk.set(name, { version, part: unpacked(carrier.textContent) });
+    }
+    return true;
+  }
+
+  get theme() {
+    const style = getComputedStyle(this);
+    const color = (name) => style.getPropertyValue(`--wb-${name}`).trim();
+    return { font: style.fontFamily, text: color("text"), quiet: color("quiet"), line: color("line") };
+  }
+
+  // What a figure's layout depends on, besides the figure.
+  get surroundings() {
+    return JSON.stringify([this.plot.clientWidth, this.theme]);
   }
 
   async draw(state) {
     const first = !this.plot;
     if (first) {
       this.innerHTML = SKELETON;
-      this.plot = this.part("canvas").firstChild;
+      this.plot = this.part("plot");
+      this.layer = new PointLayer(this.part("points"), this.plot);
     }
     // The text and the figure change in one task, so the page never paints one without the other.
     this.part("heading").innerHTML = state.heading;
     this.part("status").innerHTML = state.error;
     this.showDetails(state, first);
-    const { data, layout } = state.figure;
-    layout.width = this.plot.clientWidth;
-    if (this.plot.layout?.dragmode) layout.dragmode = this.plot.layout.dragmode;
     this.state = state;
     this.showControls();
     const plot = this.plot;
-    await this.Plotly.react(plot, data, layout, PLOTLY_CONFIG);
+    await this.drawFigure();
     if (first) this.listen(plot);
+  }
+
+  async drawFigure() {
+    const { plot, theme, layer } = this;
+    const { figure, points } = this.state;
+    this.drawnIn = this.surroundings;
+    // A click on a map changes only its rings, which Plotly does not draw.
+    const wanted = JSON.stringify([figure, this.drawnIn]);
+    if (wanted !== this.drawn) {
+      const { data, layout } = fitted(figure, plot.clientWidth, theme);
+      if (plot.layout?.dragmode) layout.dragmode = plot.layout.dragmode;
+      const toggle = (place) => {
+        const hidden = plot.data[place].visible === "legendonly";
+        this.Plotly.restyle(plot, { visible: hidden || "legendonly" }, [place]);
+      };
+      this.part("key").replaceChildren(...keyOf(figure, toggle));
+      this.showTip([]);
+      await this.Plotly.react(plot, data, layout, PLOTLY_CONFIG);
+      this.drawn = wanted;
+    }
+    layer.show(points, Object.fromEntries([...this.bulk].map(([name, { part }]) => [name, part])), theme);
+  }
+
+  // Beside the mouse, and always within the figure.
+  showTip(lines, mouse) {
+    const tip = this.part("tip");
+    tip.hidden = !lines.length;
+    if (tip.hidden) return;
+    tip.replaceChildren(...lines.map((line) => element("div", {}, line)));
+    const room = this.part("canvas").getBoundingClientRect();
+    const [x, y] = [mouse.clientX - room.left, mouse.clientY - room.top];
+    const below = y + 14 + tip.offsetHeight < room.height;
+    tip.style.left = `${Math.max(0, Math.min(x + 14, room.width - tip.offsetWidth - 4))}px`;
+    tip.style.top = `${below ? y + 14 : Math.max(0, y - 14 - tip.offsetHeight)}px`;
   }
 
   // Unchanged details stay, with what was typed into them. New ones get the keyboard's focus back.
@@ -210,7 +268,7 @@ class Stage extends HTMLElement {
     if (this.failure === error) return;
     this.failure = error;
     console.error(error);
-    this.state = this.plot = null;
+    this.state = this.plot = this.drawn = null;
     this.controls.clear();
     const message = `The explorer could not be drawn. Reload the page. ${error}`;
     this.replaceChildren(element("div", { className: "wb-error", role: "alert" }, message));
@@ -254,29 +312,29 @@ class Stage extends HTMLElement {
   }
 
   listen(plot) {
-    const sendPoints = (kind, points) => {
-      const byTrace = {};
-      for (const point of points) (byTrace[point.curveNumber] ??= []).push(point.pointNumber);
-      this.send({ kind, points: byTrace });
-    };
-    plot.on("plotly_click", (event) => sendPoints("click", event.points.slice(0, 1)));
+    this.listenForPointing(plot);
+    this.listenForAdjustments(plot);
 
     // Plotly also announces a selection when it redraws under an old outline.
     let lassoing = false;
     plot.on("plotly_selecting", () => (lassoing = true));
     plot.on("plotly_selected", (event) => {
-      if (lassoing && event) sendPoints("lasso", event.points);
+      const rows = lassoing && event ? this.layer.select(event) : null;
       lassoing = false;
+      if (rows === null) return;
+      // The next drawing takes the outline away.
+      this.drawn = null;
+      this.send({ kind: "lasso", rows });
     });
 
-    const sendAdjustments = () => {
-      const axes = Object.entries(plot.layout).filter(([name, axis]) => /^[xy]axis/.test(name) && !axis.autorange);
-      const ranges = Object.fromEntries(axes.map(([name, axis]) => [name, axis.range]));
-      const hidden = plot.data.flatMap((trace, place) => (trace.visible === "legendonly" ? [place] : []));
-      this.send({ kind: "adjust", ranges, hidden });
+    // A swipe scrolls the page. Plotly gets it only just after one of its tools was chosen.
+    let toolChosen = false;
+    plot.on("plotly_relayout", (changes) => (toolChosen ||= "dragmode" in changes));
+    const keepFromPlotly = (event) => {
+      if (!toolChosen) event.stopPropagation();
+      toolChosen = false;
     };
-    plot.on("plotly_relayout", (changes) => /range/.test(Object.keys(changes)) && sendAdjustments());
-    plot.on("plotly_restyle", ([changes]) => "visible" in changes && sendAdjustments());
+    plot.addEventListener("touchstart", keepFromPlotly, { capture: true, passive: true });
 
     // A state that arrives during a drag waits, so that the drag ends on the figure it began on.
     plot.addEventListener("pointerdown", (event) => {
@@ -289,6 +347,51 @@ class Stage extends HTMLElement {
         }
       });
     });
+  }
+
+  listenForPointing(plot) {
+    const { layer } = this;
+    // Plotly's own label cannot wrap, so it is hidden, and its lines are shown in ours.
+    let plotlyHovers = false;
+    plot.on("plotly_hover", ({ points: [{ data, pointNumber }], event }) => {
+      const names = data.meta?.rows ? [data.meta.rows[pointNumber[0]], data.meta.columns[pointNumber[1]]] : [];
+      const lines = plot.querySelectorAll(".hovertext .nums:not(:has(.line)), .hovertext .nums .line");
+      plotlyHovers = true;
+      this.showTip([...names, ...[...lines].map(({ textContent }) => textContent)], event);
+    });
+    plot.on("plotly_unhover", () => ((plotlyHovers = false), this.showTip([])));
+    plot.on("plotly_click", ({ points: [point] }) => {
+      this.send({ kind: "click", trace: point.curveNumber, point: point.pointNumber });
+    });
+
+    plot.addEventListener("mousemove", (event) => {
+      const row = event.buttons ? null : layer.rowAt(event);
+      if (row !== null || !plotlyHovers) this.showTip(row === null ? [] : layer.described(row), event);
+    });
+    plot.addEventListener("mouseleave", () => this.showTip([]));
+    let pressed = null;
+    plot.addEventListener("pointerdown", (event) => (pressed = event));
+    plot.addEventListener("click", (event) => {
+      const still = pressed && Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) < 8;
+      const row = still ? layer.rowAt(event) : null;
+      pressed = null;
+      if (row !== null) this.send({ kind: "point", row });
+    });
+  }
+
+  listenForAdjustments(plot) {
+    const adjusted = () => {
+      const axes = Object.entries(plot.layout).filter(([name, axis]) => /^[xy]axis/.test(name) && !axis.autorange);
+      const ranges = Object.fromEntries(axes.map(([name, axis]) => [name, axis.range]));
+      const hidden = plot.data.flatMap((trace, place) => (trace.visible === "legendonly" ? [place] : []));
+      this.drawn = null;
+      this.layer.paint();
+      this.send({ kind: "adjust", ranges, hidden });
+    };
+    plot.on("plotly_relayout", (changes) => /range/.test(Object.keys(changes)) && adjusted());
+    plot.on("plotly_restyle", ([changes]) => "visible" in changes && adjusted());
+    // The points follow the axes while these are dragged.
+    plot.on("plotly_relayouting", () => this.layer.paint());
   }
 }
 

@@ -20,10 +20,24 @@ from workbench.viz.explore.static import hiding_style, static_html
 from workbench.viz.figures.style import with_source
 
 _REMEMBERED = 8
+_MOST_PRINTED_ROWS = 60
 
 
 class Explorer:
-    """Made by `wb.explore`. It shows itself as the last line of a cell, or through `display`."""
+    """Linked views of one result, for JupyterLab. `wb.explore` makes it.
+
+    It shows itself as the last line of a cell, or through `display`. Its properties always hold what
+    is on screen, so a later cell can read what you clicked or lassoed.
+
+    Args:
+        scene: What is shown, which `wb.explore` chooses to suit the result.
+        settings: The controls' first values.
+
+    Example:
+        >>> explorer = wb.explore(audit, color="answer")
+        >>> explorer.selection
+        []
+    """
 
     def __init__(self, scene: Scene, settings: Settings) -> None:
         self._scene = scene
@@ -39,25 +53,65 @@ class Explorer:
 
     @property
     def figure(self) -> go.Figure:
-        """The current view as a plain Plotly figure, which needs no kernel."""
+        """The current view as a plain Plotly figure, for `wb.export`.
+
+        It keeps your zoom, and the series that you hid stay hidden. It has no marks of what you
+        opened, lassoed or searched for: every point has its own colour.
+
+        Returns:
+            A new figure, which needs no kernel.
+
+        Example:
+            >>> wb.export(wb.explore(audit).figure, "map.pdf").name
+            'map.pdf'
+        """
         view = self._view
         settings = view.settings
         if self.selection:
             settings[SELECTION] = self.selection
-        return with_source(self._adjustments.applied(view.figure), view.source, explorer=settings)
+        return with_source(self._adjusted(marked=False), view.source, explorer=settings)
 
     @property
     def table(self) -> pd.DataFrame:
-        """The numbers of the current view. For tokens, the slice's geometry and paired effects."""
+        """The numbers of the current view.
+
+        Returns:
+            A new table. For tokens it has the slice's geometry and paired effects, for a cache the
+            selected rows, and otherwise a row for each bar or cell.
+
+        Example:
+            >>> "cosine" in wb.explore(audit).table
+            True
+        """
         return self._view.table.copy()
 
     @property
     def selection(self) -> list[str]:
-        """The ids of the tokens in the lasso. It is empty if there is none."""
+        """The points in the lasso, on a map of tokens or of a cache.
+
+        Returns:
+            Their ids. The list is empty if there is no lasso.
+
+        Example:
+            >>> wb.explore(wb.geometry(np.eye(5)), selection=[1, 3]).selection
+            ['1', '3']
+        """
         return list(self._settings.get(SELECTION) or ())
 
     def select(self, ids: Iterable[str | int] | None) -> pd.DataFrame:
-        """Do what a lasso around these tokens does, and return `table`. None selects all again."""
+        """Do what a lasso around these points does, on a map of tokens or of a cache.
+
+        Args:
+            ids: The examples' ids, or row numbers for bare vectors. None selects all again.
+
+        Returns:
+            The new `table`.
+
+        Example:
+            >>> table = wb.explore(audit).select(audit.examples.ids[:4])
+            >>> int(table["examples"][0])
+            4
+        """
         if self._view.on_lasso is None:
             raise WorkbenchError(
                 "Only a map of tokens or of a cache has a selection. Use update() here."
@@ -66,9 +120,20 @@ class Explorer:
         return self.table
 
     def update(self, **settings: Any) -> None:
-        """Set controls from code, by the names that `wb.explore` takes."""
+        """Set controls from code. If a setting is refused, nothing changes.
+
+        Args:
+            **settings: New values, by the names that `wb.explore` takes for this kind of result.
+
+        Example:
+            >>> explorer = wb.explore(audit)
+            >>> explorer.update(color="nll", example=audit.examples.ids[0])
+        """
         self._change(settings, note)
         self._publish()
+
+    def _adjusted(self, *, marked: bool) -> go.Figure:
+        return self._view.completed(self._adjustments.applied(self._view.drawing), marked=marked)
 
     @property
     def _view(self) -> View:
@@ -83,7 +148,7 @@ class Explorer:
         view = self._scene.draw(settings)
         check_obeyed(changes, view.controls)
         if self._recent:
-            self._adjustments = self._adjustments.carried_over(self._view.figure, view.figure)
+            self._adjustments = self._adjustments.carried_over(self._view.drawing, view.drawing)
         self._settings = settings | {name: control.value for name, control in view.controls.items()}
         self._recent[self._revision + 1] = view
         self._revision += 1
@@ -98,12 +163,13 @@ class Explorer:
             "revision": self._revision,
             "heading": view.heading + hiding_style(self._static_class),
             "controls": controls.for_browser(view.controls),
-            "figure": self._adjustments.for_browser(view.figure),
+            "figure": self._adjustments.for_browser(view.drawing),
+            "points": view.points and view.points.for_browser(),
             "details": view.details,
             "error": error,
             "busy": busy,
         }
-        self._bridge.publish(state, finished=not busy)
+        self._bridge.publish(state, view.points.bulk if view.points else {}, finished=not busy)
 
     def _respond(self, gestures: list[Gesture]) -> None:
         """Jupyter would send a callback's exception to a log that nobody has open."""
@@ -118,7 +184,7 @@ class Explorer:
     def _obey(self, gesture: Gesture) -> None:
         if gesture["kind"] == "adjust":
             made = Adjustments(gesture["ranges"], gesture["hidden"])
-            self._adjustments = made.carried_over(self._seen(gesture).figure, self._view.figure)
+            self._adjustments = made.carried_over(self._seen(gesture).drawing, self._view.drawing)
         else:
             self._change(self._meaning(gesture), lambda message: self._publish(busy=message))
 
@@ -127,13 +193,14 @@ class Explorer:
             return dict(gesture["settings"])
         if gesture["kind"] == "control":
             return {gesture["name"]: gesture["value"]}
-        # Points are numbered within their trace.
         view = self._seen(gesture)
-        points = {int(trace): places for trace, places in gesture["points"].items()}
-        if gesture["kind"] == "lasso":
-            return view.on_lasso(points) if view.on_lasso else {}
-        ((trace, (point,)),) = points.items()
-        return view.on_click(trace, point) if view.on_click else {}
+        if gesture["kind"] == "lasso" and view.on_lasso and view.points:
+            return view.on_lasso(view.points.unpacked_rows(gesture["rows"]))
+        if gesture["kind"] == "point" and view.on_point:
+            return view.on_point(gesture["row"])
+        if gesture["kind"] == "click" and view.on_click:
+            return view.on_click(gesture["trace"], gesture["point"])
+        return {}
 
     def _seen(self, gesture: Gesture) -> View:
         if gesture["revision"] not in self._recent:
@@ -154,8 +221,11 @@ class Explorer:
         view = {"version_major": 2, "version_minor": 0, "model_id": self._connect().box.model_id}
         bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": repr(self)}
         display(bundle, raw=True)
-        static = static_html(self._view, self.figure, self._static_class)
-        display({"text/html": static, "text/plain": self.table.to_string()}, raw=True)
+        static = static_html(self._view, self._adjusted(marked=True), self._static_class)
+        display(
+            {"text/html": static, "text/plain": self.table.to_string(max_rows=_MOST_PRINTED_ROWS)},
+            raw=True,
+        )
 
     def __repr__(self) -> str:
         shown = (f"{name}={value!r}" for name, value in self._view.settings.items())

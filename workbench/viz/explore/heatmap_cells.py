@@ -5,6 +5,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from workbench.viz.explore.scene import MARK
 from workbench.viz.figures.style import VERMILION, literal
 
 
@@ -28,4 +29,5 @@ def add_outline(figure: go.Figure, row: int, column: int) -> None:
         line={"color": VERMILION, "width": 3},
         showlegend=False,
         hoverinfo="skip",
+        meta=MARK,
     )

@@ -159,7 +159,7 @@ class LiveScene(Scene):
                 ),
             },
             other_settings={"edit": trial.edit.as_setting()} if trial.edit else {},
-            figure=probability_bars(table),
+            drawing=probability_bars(table),
             details=live,
             static_details=static,
             table=table,

@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.viz.explore import markup
-from workbench.viz.figures.style import BLUE, SKY, forest
+from workbench.viz.figures.style import BLUE, SKY, forest, literal
 
 # Each kind of bar's column, name and colour. A third kind would crowd the labels of an export.
 _PLAIN = (("probability", "now", BLUE), ("reference_probability", "as trained", "#b0b0b0"))
@@ -32,7 +32,11 @@ def probability_bars(table: pd.DataFrame) -> go.Figure:
             marker_color=color,
             text=[markup.number(value) for value in table[column]],
             textposition="outside",
-            hoverinfo="skip",
+            hovertext=[
+                f"{literal(candidate)}<br>{name}: {markup.number(value)}"
+                for candidate, value in zip(table["candidate"], table[column], strict=True)
+            ],
+            hoverinfo="text",
         )
     figure.update_xaxes(range=[0, 1.12], tickvals=[0, 0.25, 0.5, 0.75, 1])
     figure.update_yaxes(showgrid=False, title="candidate answer")

@@ -1,14 +1,16 @@
 """The explorers' HTML. Arguments are text, and are escaped here, unless they are `Markup`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 import numpy as np
 
 from workbench.analysis.measures.comparison import p_text
 from workbench.core.display import format_number
-from workbench.viz.explore.scene import Settings
+from workbench.viz.figures.labels import readable
+
+_MOST_NARROW_COLUMNS = 3
 
 
 class Markup(str):
@@ -50,9 +52,14 @@ def caution(*content: object) -> Markup:
     return tag("p", *content, class_="wb-caution")
 
 
-def link(text: object, changes: Settings) -> Markup:
+def link(text: object, changes: Mapping[str, object]) -> Markup:
     """A click on it changes the explorer's settings."""
     return tag("button", text, class_="wb-link", data_settings=json.dumps(changes))
+
+
+def named(code_name: str, *, of: str = "") -> Markup:
+    """A plain label. Pointing at it shows the name that the tables use."""
+    return tag("span", readable(code_name, of=of), title=code_name)
 
 
 def mark(score: float) -> Markup:
@@ -70,15 +77,20 @@ def figures(values: Iterable[tuple[str, object]]) -> Markup:
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, text: int = 1) -> Markup:
     """The first `text` columns hold words, and the others numbers."""
 
+    kinds = ["wb-text"] * text + ["wb-number"] * (len(columns) - text)
+    # A narrow card shows each row of a wide table as a list, with the columns' names in it.
+    wide = len(columns) > _MOST_NARROW_COLUMNS
+
     def line(cell: str, values: Sequence[object]) -> Markup:
-        kinds = ["wb-text"] * text + ["wb-number"] * (len(values) - text)
-        return tag(
-            "tr",
-            *(tag(cell, value, class_=kind) for value, kind in zip(values, kinds, strict=True)),
+        cells = (
+            tag(cell, value, **({"data_column": column} if wide else {}), class_=kind)
+            for value, column, kind in zip(values, columns, kinds, strict=True)
         )
+        return tag("tr", *cells)
 
     body = tag("tbody", *(line("td", row) for row in rows))
-    return tag("div", tag("table", tag("thead", line("th", columns)), body), class_="wb-table")
+    whole = tag("table", tag("thead", line("th", columns)), body)
+    return tag("div", whole, class_="wb-table wb-many-columns" if wide else "wb-table")
 
 
 def number(value: float) -> str:

@@ -10,10 +10,13 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.core.errors import WorkbenchError, check_choice, preview, unknown_name
+from workbench.viz.explore.map_points import Points
 
 Settings = Mapping[str, Any]
 # A setting without a control: the ids in the slice, or None for all.
 SELECTION = "selection"
+# The `meta` of a trace that shows what the user has opened. It stays out of an exported figure.
+MARK = "mark"
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ Control = Choice | Switch | Entry
 class View:
     """`heading` and `details` are HTML, above and below the figure of the result `source`.
 
-    `on_click(trace, point)` and `on_lasso({trace: points})` give the settings that change.
+    Plotly draws `drawing` in the browser. A map's `points` are painted there, and are not in it.
+    `on_click(trace, point)` for the drawing, and `on_point(row)` and `on_lasso(rows)` for the
+    points, give the settings that change.
     `other_settings` shape the view without a control, and are recorded with its figure.
     `static_details` replace details that invite gestures, for a reader without a kernel.
     """
@@ -55,13 +60,27 @@ class View:
     source: object
     heading: str
     controls: dict[str, Control]
-    figure: go.Figure
+    drawing: go.Figure
     details: str
     table: pd.DataFrame
+    points: Points | None = None
     other_settings: Settings = field(default_factory=dict)
     static_details: str | None = None
     on_click: Callable[[int, Any], Settings] | None = None
-    on_lasso: Callable[[Mapping[int, list[int]]], Settings] | None = None
+    on_point: Callable[[int], Settings] | None = None
+    on_lasso: Callable[[np.ndarray], Settings] | None = None
+
+    @property
+    def figure(self) -> go.Figure:
+        """A plain figure, with the points and without the marks of what was opened or selected."""
+        return self.completed(self.drawing, marked=False)
+
+    def completed(self, drawing: go.Figure, *, marked: bool) -> go.Figure:
+        """`drawing` is this view's, perhaps zoomed or with series hidden."""
+        if self.points is not None:
+            return self.points.drawn_in(drawing, marked=marked)
+        traces = [trace for trace in drawing.data if marked or trace.meta != MARK]
+        return go.Figure(traces, drawing.layout)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -120,7 +139,8 @@ def selected_ids(value: Any, known: Collection[str]) -> tuple[str, ...] | None:
     if value is None:
         return None
     given = value if np.iterable(value) and not isinstance(value, str | bytes) else [value]
-    ids = tuple(dict.fromkeys(str(single_value("Each id", key)) for key in given))
+    texts = (key if type(key) is str else str(single_value("Each id", key)) for key in given)
+    ids = tuple(dict.fromkeys(texts))
     if not ids:
         raise WorkbenchError("The selection is empty. Pass some ids, or None for all examples.")
     if unknown := [key for key in ids if key not in known]:

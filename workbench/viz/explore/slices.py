@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from probes import geometry as formulas
 from workbench.analysis.measures.comparison import compare_conditions
-from workbench.analysis.questions.variety import geometry
-from workbench.analysis.results.examination import Examination
 from workbench.viz.explore import markup
 from workbench.viz.explore.scene import SELECTION
 from workbench.viz.explore.token_set import TokenSet
+from workbench.viz.figures.labels import readable
 
 _MEASURES = {
     "cosine": "mean cosine",
@@ -24,7 +24,7 @@ def slice_table(tokens: TokenSet, stage: str, rows: np.ndarray) -> pd.DataFrame:
     if tokens.audit is None or not len(rows):
         return pd.DataFrame([measures])
     whole = len(rows) == len(tokens.ids)
-    effects = tokens.audit.to_frame() if whole else _effects(tokens.audit, tokens.ids[rows])
+    effects = tokens.audit.to_frame() if whole else _effects(tokens, rows)
     return effects.assign(**measures)
 
 
@@ -32,16 +32,25 @@ def _measures(tokens: TokenSet, stage: str, rows: np.ndarray) -> dict[str, float
     measured = tokens.geometry
     if len(rows) == len(tokens.ids) and measured.stages is not None:
         return {name: float(measured.stages.loc[stage, name]) for name in _MEASURES}
-    if len(rows) < len(tokens.ids):
-        vectors = tokens.stages[stage][rows]
-        if len(rows) < 2 or not vectors.any():
-            return dict.fromkeys(_MEASURES, np.nan)
-        measured = geometry(vectors)
-    return {name: getattr(measured, name) for name in _MEASURES}
+    if len(rows) == len(tokens.ids):
+        return {name: getattr(measured, name) for name in _MEASURES}
+    vectors = tokens.stages[stage][rows]
+    if len(rows) < 2 or not vectors.any():
+        return dict.fromkeys(_MEASURES, np.nan)
+    # Only what is shown: all that wb.geometry measures would keep a large lasso waiting longer.
+    spectrum = formulas.singular_values(vectors)
+    return {
+        "cosine": formulas.mean_pairwise_cosine(vectors),
+        "residual_ratio": formulas.residual_ratio(vectors),
+        "effective_rank": formulas.effective_rank(spectrum),
+        "participation_ratio": formulas.participation_ratio(spectrum),
+    }
 
 
-def _effects(audit: Examination, ids: pd.Index) -> pd.DataFrame:
-    predictions = audit.predictions[audit.predictions["id"].isin(ids)]
+def _effects(tokens: TokenSet, rows: np.ndarray) -> pd.DataFrame:
+    audit, predictions = tokens.audit, tokens.numbered_predictions
+    assert audit is not None
+    predictions = predictions[np.isin(predictions["id"], rows)]
     parts = []
     # Apart, as in the audit, whose Holm correction covers each of the two tables.
     for kind, whole in (("intervention", audit.conditions), ("baseline", audit.baselines)):
@@ -49,7 +58,10 @@ def _effects(audit: Examination, ids: pd.Index) -> pd.DataFrame:
             name: None if pd.isna(other) else other for name, other in whole["reference"].items()
         }
         averaged = [name for name in whole if name in predictions and name != "nll"]
-        part = compare_conditions(predictions, references, audit.setup["metric"], averaged)
+        needed = predictions["condition"].isin([*references, *filter(None, references.values())])
+        lines = predictions[needed]
+        lines = lines.assign(condition=lines["condition"].cat.remove_unused_categories())
+        part = compare_conditions(lines, references, audit.setup["metric"], averaged)
         parts.append(part.assign(kind=kind))
     return pd.concat(parts).reset_index()
 
@@ -59,7 +71,7 @@ def slice_card(tokens: TokenSet, table: pd.DataFrame, selected: int | None) -> m
     first, total = table.iloc[0], len(tokens.ids)
     count = int(first["examples"])
     measures = [(label, markup.number(first[name]) or "n/a") for name, label in _MEASURES.items()]
-    parts = [markup.figures([*measures, ("stage", first["stage"].replace("_", " "))])]
+    parts = [markup.figures([*measures, ("stage", readable(first["stage"]).replace("_", " "))])]
     if "condition" in table:
         parts.append(_effects_table(table))
     if selected is None:
@@ -79,12 +91,12 @@ def slice_card(tokens: TokenSet, table: pd.DataFrame, selected: int | None) -> m
 
 
 def _effects_table(table: pd.DataFrame) -> markup.Markup:
-    columns = ["condition", "against", "score", "change in score [95%]", "p", "p (Holm)"]
+    columns = ["condition", "against", "score [95%]", "change in score [95%]", "p", "p (Holm)"]
     lines = [
         (
-            row.condition,
-            "" if pd.isna(row.reference) else row.reference,
-            f"{row.score:.3f}",
+            markup.named(row.condition),
+            "" if pd.isna(row.reference) else markup.named(row.reference),
+            markup.estimate(row.score, row.low, row.high),
             markup.estimate(row.delta, row.delta_low, row.delta_high, "+.3f"),
             markup.p_value(row.p_value),
             markup.p_value(row.p_holm),

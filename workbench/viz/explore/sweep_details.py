@@ -8,6 +8,7 @@ import pandas as pd
 from probes import Sweep
 from workbench.viz.explore import markup
 from workbench.viz.explore.markup import Markup, card, remark
+from workbench.viz.figures.labels import readable
 
 _MOST_LINES = 50
 _ERRORS = {
@@ -31,7 +32,10 @@ def _statistics_card(sweep: Sweep, cell: pd.Series) -> Markup:
         return "not run" if np.isnan(value) else f"{value:.3f}"
 
     values = [
-        (f"{sweep.metric} [95%]", markup.estimate(cell["score"], cell["low"], cell["high"])),
+        (
+            f"{readable(sweep.metric)} [95%]",
+            markup.estimate(cell["score"], cell["low"], cell["high"]),
+        ),
         ("chance", shown(cell["chance"])),
         ("control task", shown(cell["control_score"])),
         ("selectivity", shown(cell["selectivity"])),

@@ -17,6 +17,7 @@ from workbench.viz.explore import markup
 from workbench.viz.explore.heatmap_cells import add_outline, label_axis
 from workbench.viz.explore.scene import Scene, Settings, View, as_options, choose
 from workbench.viz.explore.sweep_details import cell_cards
+from workbench.viz.figures.labels import readable
 from workbench.viz.figures.style import literal, new_figure
 
 
@@ -40,7 +41,7 @@ class SweepScene(Scene):
             source=sweep,
             heading=markup.heading("Probes.", "Click a cell for its controls and its errors."),
             controls={"target": target, "site": site},
-            figure=self._figure(target.value, site.value),
+            drawing=self._figure(target.value, site.value),
             details=cell_cards(sweep, cell, self.questions),
             table=self.table,
             on_click=self._clicked,
@@ -60,7 +61,8 @@ class SweepScene(Scene):
         hover = np.full(effects.shape, "", dtype=object)
         hover[rows, columns] = [
             f"{literal(cell.target, 50)} at {literal(cell.site, 60)}<br>"
-            f"{cell.metric} {cell.score:.3f}, effect {cell.effect:.2f}"
+            f"{readable(cell.metric)} {cell.score:.3f} [{cell.low:.3f}, {cell.high:.3f}], "
+            f"effect {cell.effect:.2f}"
             for cell in table.itertuples()
         ]
         pattern, names = _abbreviated(list(map(str, self.sites)))
@@ -89,7 +91,8 @@ class SweepScene(Scene):
         add_outline(figure, targets.index(target), self.sites.index(site))
         label_axis(figure.layout.xaxis, names)
         labels = [
-            f"{markup.shortened(name, 24)} ({sweep.metric})" for name, sweep in self.sweeps.items()
+            f"{markup.shortened(name, 24)} ({readable(sweep.metric)})"
+            for name, sweep in self.sweeps.items()
         ]
         label_axis(figure.layout.yaxis, labels, downwards=True, most=len(labels))
         legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}

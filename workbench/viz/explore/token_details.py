@@ -71,6 +71,6 @@ def _answers_card(audit: Examination, example_id: str) -> Markup:
         said = join(
             [markup.mark(score), " ", tag("span", markup.shortened(output, 36), title=output)]
         )
-        lines.append((condition, said, "" if np.isnan(nll) else f"{nll:.3f}"))
+        lines.append((markup.named(condition), said, "" if np.isnan(nll) else f"{nll:.3f}"))
     answers = markup.table(["condition", "output", "gold NLL"], lines, text=2)
     return card("Answer under each intervention", answers, grow=3)

@@ -12,6 +12,9 @@ from workbench.analysis.results.geometry import Geometry
 from workbench.core.errors import WorkbenchError
 from workbench.data.evidence import EVIDENCE, GRAPH
 from workbench.viz.explore.cloud import Cloud
+from workbench.viz.explore.map_points import LONGEST_TEXT
+from workbench.viz.explore.markup import shortened
+from workbench.viz.figures.labels import readable
 
 DISTANCE = "distance"
 _LABELS = {
@@ -40,7 +43,9 @@ class TokenSet:
             "soft_token" if result.setup.get("channel", "token") == "token" else "vectors"
         )
         self.ids = pd.Index(
-            self.audit.examples.ids if self.audit else map(str, range(self.geometry.count))
+            self.audit.examples.ids if self.audit else map(str, range(self.geometry.count)),
+            # Python's own strings, as a lasso looks up many of them.
+            dtype=object,
         )
         # In the order of computation, which a stored audit keeps in its table of stages.
         self.stages = {**self.geometry.stage_vectors, self.last_stage: self.geometry.vectors}
@@ -50,6 +55,28 @@ class TokenSet:
         if stage not in self._clouds:
             self._clouds[stage] = Cloud(self.stages[stage])
         return self._clouds[stage]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """What pointing at each token shows."""
+        if self.audit is None:
+            return [f"example {key}" for key in self.ids]
+        return [shortened(example.question, LONGEST_TEXT) for example in self.audit.examples]
+
+    @cached_property
+    def numbered_predictions(self) -> pd.DataFrame:
+        """The audit's predictions with numbers for texts, which are compared many times faster.
+
+        An id becomes the token's row.
+        """
+        assert self.audit is not None
+        lines = self.audit.predictions
+        return lines.select_dtypes(["number", "bool"]).assign(
+            condition=lines["condition"].astype("category"),
+            id=self.ids.get_indexer(lines["id"]),
+            group=pd.factorize(lines["group"], sort=True)[0],
+            output=pd.factorize(lines["output"])[0],
+        )
 
     @cached_property
     def fields(self) -> pd.DataFrame:
@@ -80,7 +107,7 @@ class TokenSet:
     def colors(self) -> dict[str, str]:
         """Each field's label."""
         labels = _LABELS | (
-            {"score": f"score ({self.audit.setup['metric']})"} if self.audit else {}
+            {"score": f"score ({readable(self.audit.setup['metric'])})"} if self.audit else {}
         )
         return {name: labels.get(name, name) for name in (*self.fields, DISTANCE)}
 
@@ -103,8 +130,9 @@ class TokenSet:
             f"No example has the id {text!r} or those words in its question. An id looks like {self.ids[0]!r}."
         )
 
-    def rows_of(self, ids: tuple[str, ...]) -> np.ndarray:
-        return np.flatnonzero(self.ids.isin(ids))
+    def inside(self, selection: tuple[str, ...] | None) -> np.ndarray:
+        """Whether each token is in the slice."""
+        return np.ones(len(self.ids), bool) if selection is None else self.ids.isin(selection)
 
     def _outcomes(self, audit: Examination, condition: str) -> pd.DataFrame:
         lines = audit.predictions[audit.predictions["condition"] == condition]

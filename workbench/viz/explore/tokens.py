@@ -12,8 +12,9 @@ from workbench.analysis.results.geometry import Geometry
 from workbench.analysis.results.verdict import headline
 from workbench.viz.explore import markup
 from workbench.viz.explore.cloud import FEWEST_FOR_UMAP, WITHIN_ROUNDING, Cloud
-from workbench.viz.explore.coloring import split
+from workbench.viz.explore.coloring import Coloring, recoloured
 from workbench.viz.explore.given_colors import values_by_id
+from workbench.viz.explore.map_points import Points
 from workbench.viz.explore.scene import (
     SELECTION,
     Choice,
@@ -28,9 +29,9 @@ from workbench.viz.explore.scene import (
 )
 from workbench.viz.explore.slices import slice_card, slice_table
 from workbench.viz.explore.token_details import token_cards
-from workbench.viz.explore.token_map import MANY_POINTS, Marks, token_figure
+from workbench.viz.explore.token_map import token_axes
 from workbench.viz.explore.token_set import TokenSet
-from workbench.viz.figures.style import literal
+from workbench.viz.figures.labels import readable
 
 _NEIGHBOURS = 5
 # The colour option for values that the user gave, and the setting that keeps them.
@@ -45,6 +46,7 @@ class TokenScene(Scene):
         self.known_ids = {key for tokens in self.sets.values() for key in tokens.ids}
         # A click or a new colour leaves the slice as it was.
         self.measured = lru_cache(maxsize=16)(_measured)
+        self._coloring: Coloring | None = None
 
     def checked(self, changes: Settings, current: Settings) -> Settings:
         changes = dict(super().checked(changes, current))
@@ -81,20 +83,17 @@ class TokenScene(Scene):
             values = settings[_GIVEN_VALUES].reindex(tokens.ids).reset_index(drop=True)
         else:
             values = tokens.values(color, stage)
-        marks = Marks(
-            series=split(values, label, signed=color in ("swap_score", "swap_nll")),
-            legend=label,
-            hover=_hover(tokens, values, label),
-            inside=tokens.ids.isin(tokens.ids if selection is None else selection),
+        signed = color in ("swap_score", "swap_nll")
+        self._coloring = recoloured(self._coloring, values, label, signed=signed)
+        drawing, places = token_axes(cloud, umap=projection == "umap")
+        points = Points(
+            places=places,
+            texts=tokens.texts,
+            coloring=self._coloring,
+            inside=tokens.inside(selection),
             opened=[] if row is None else [row],
             neighbours=list(nearest),
         )
-        figure, rows = token_figure(cloud, marks, umap=projection == "umap")
-
-        def lassoed(points: Mapping[int, list[int]]) -> Settings:
-            chosen = [rows[trace][picked] for trace, picked in points.items() if len(rows[trace])]
-            return {SELECTION: tokens.ids[np.unique(np.concatenate(chosen))] if chosen else None}
-
         details = [_map_notes(cloud, umap=projection == "umap", opened=row is not None)]
         if row is not None:
             details.append(token_cards(tokens, cloud, row, np.array(nearest), np.array(distances)))
@@ -104,11 +103,12 @@ class TokenScene(Scene):
             source=tokens.audit or tokens.geometry,
             heading=_heading(tokens),
             controls={**choices, "example": example},
-            figure=figure,
+            drawing=points.add_to(drawing),
+            points=points,
             details=markup.join(details),
             table=table,
-            on_click=lambda trace, point: {"example": tokens.ids[rows[trace][point]]},
-            on_lasso=lassoed,
+            on_point=lambda row: {"example": tokens.ids[row]},
+            on_lasso=lambda rows: {SELECTION: tokens.ids[rows] if len(rows) else None},
         )
 
     def _method(self, settings: Settings) -> Choice:
@@ -120,7 +120,7 @@ class TokenScene(Scene):
         colors = tokens.colors
         if (given := settings.get(_GIVEN_VALUES)) is not None:
             colors = colors | {_GIVEN: "given values" if given.name is None else str(given.name)}
-        stages = {name: name.replace("_", " ") for name in tokens.stages}
+        stages = {name: readable(name).replace("_", " ") for name in tokens.stages}
         return {
             "method": method,
             "stage": choose("Stage", settings.get("stage"), stages, tokens.last_stage),
@@ -139,30 +139,14 @@ def _several(value: Any) -> bool:
 
 
 def _measured(tokens: TokenSet, stage: str, selection: tuple[str, ...] | None) -> pd.DataFrame:
-    rows = np.arange(len(tokens.ids)) if selection is None else tokens.rows_of(selection)
-    return slice_table(tokens, stage, rows)
-
-
-def _hover(tokens: TokenSet, values: pd.Series, label: str) -> np.ndarray | None:
-    if len(tokens.ids) > MANY_POINTS:
-        return None
-    names = [f"example {key}" for key in tokens.ids]
-    if tokens.audit:
-        names = [example.question for example in tokens.audit.examples]
-    shown = (markup.number(value) if isinstance(value, float) else value for value in values)
-    return np.array(
-        [
-            f"{literal(name, 90)}<br>{literal(label, 40)}: {literal(value, 50)}"
-            for name, value in zip(names, shown, strict=True)
-        ],
-        dtype=object,
-    )
+    return slice_table(tokens, stage, np.flatnonzero(tokens.inside(selection)))
 
 
 def _heading(tokens: TokenSet) -> str:
     if tokens.audit is None:
         return markup.heading("Tokens.", f"{len(tokens.ids):,} of width {tokens.geometry.width:,}.")
-    caption = "{description}. Score: {metric}.".format(**tokens.audit.setup)
+    setup = tokens.audit.setup
+    caption = f"{setup['description']}. Score: {readable(setup['metric'])}."
     return markup.heading(f"{headline(tokens.audit.verdict)}.", caption)
 
 
