@@ -50,8 +50,8 @@ def embedded_fonts(path):
 class Drawing:
     """Reads an SVG as a reader would: positions become values by way of the tick labels."""
 
-    def __init__(self, figure, folder, log_y=False):
-        path = wb.export(figure, folder / "drawing.svg", overwrite=True)
+    def __init__(self, figure, folder, log_y=False, **options):
+        path = wb.export(figure, folder / "drawing.svg", overwrite=True, **options)
         parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
         self.axes = self.groups(ElementTree.parse(path, parser).getroot(), "axes_1")[0]
         self.log_y = log_y
@@ -213,7 +213,7 @@ def test_edited_words_reach_the_page(tmp_path):
 def test_panels_are_lettered_and_reflow_in_a_column(tmp_path):
     def places(name, **options):
         found = {}
-        both = style.panels([line("One"), line("Two")], columns=2)
+        both = style.finished([line("One"), line("Two")], None)
         PdfReader(wb.export([both, line("Three")], tmp_path / name, **options)).pages[
             0
         ].extract_text(visitor_text=lambda text, at, *_: found.setdefault(text.strip(), at[4:]))
@@ -252,10 +252,7 @@ def test_panels_are_lettered_and_reflow_in_a_column(tmp_path):
         (lambda f: f.add_scatter(y=[1], yaxis="y2"), "share an axis"),
         (lambda f: f.add_scatter(y=[1], xaxis="x2", yaxis="y2"), "overlap"),
         (lambda f: f.update(frames=[{}]), "animation"),
-        (
-            lambda _: make_subplots(2, shared_xaxes=True).add_scatter(y=[1], row=1, col=1),
-            "matches",
-        ),
+        (lambda f: f.update_xaxes(matches="y"), "matches='y'"),
     ],
 )
 def test_what_cannot_be_drawn_is_named_and_nothing_is_written(edit, named, tmp_path):
@@ -292,12 +289,25 @@ def test_a_flawed_page_is_warned_about(edit, complaint, tmp_path):
 
 
 def test_a_panel_that_borrows_its_neighbours_labels_gets_them_in_a_column(tmp_path):
-    both = style.panels([style.forest("", "", ["alpha"])] * 2, columns=2)
+    both = make_subplots(1, 2).add_traces(
+        [go.Bar(y=["alpha"], x=[1], orientation="h")] * 2, 1, [1, 2]
+    )
     both.update_layout(yaxis2_showticklabels=False)
     assert pdf_text(wb.export(both, tmp_path / "f.pdf")).count("alpha") == 1
     assert (
         pdf_text(wb.export(both, tmp_path / "g.pdf", width="column", columns=1)).count("alpha") == 2
     )
+
+
+def test_line_breaks_for_a_narrow_screen_stay_off_the_page(tmp_path):
+    title = "A title that is a good deal too long for the screen of a phone"
+    figure = style.finished(line(title), None)
+    assert figure.layout.title.text != title
+    assert set(pd.read_csv(wb.export(figure, tmp_path / "f.csv")).title) == {title}
+    renamed = wb.export(figure, tmp_path / "g.csv", labels={title: "Short"})
+    assert set(pd.read_csv(renamed).title) == {"Short"}
+    own = wb.export(line("two<BR>lines"), tmp_path / "h.csv")
+    assert set(pd.read_csv(own).title) == {"two\nlines"}
 
 
 def test_users_text_stays_literal(tmp_path):

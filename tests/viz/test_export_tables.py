@@ -1,6 +1,9 @@
 import csv
 import html
 import re
+import shutil
+import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import workbench as wb
+from workbench.analysis.results.table_result import TableResult
 
 TEXTS = [
     "<script>alert(1)</script>",
@@ -92,3 +96,84 @@ def test_an_index_and_nested_headings_are_kept(tmp_path):
     assert "row,1" in exported(labelled, tmp_path / "u.csv")
     with pytest.raises(wb.WorkbenchError, match="overwrite=True"):
         wb.export(table, tmp_path / "t.csv")
+
+
+@pytest.fixture(scope="module")
+def arms():
+    rows = [
+        ("vanilla", None, 0.1, 0.05, 0.2, np.nan, np.nan, np.nan, np.nan, np.nan),
+        ("p_rag", "vanilla", 0.5, 0.4, 0.6, 0.4, -0.25, 0.7, 3e-7, 1e-6),
+    ]
+    names = "condition reference score low high delta delta_low delta_high p_holm p_groups"
+    table = pd.DataFrame(rows, columns=names.split()).assign(output_tokens=[3.5, 4.5])
+    return TableResult("arms", "Arms", (), table)
+
+
+def test_a_results_table_has_plain_names_and_each_interval_by_its_estimate(arms, tmp_path):
+    assert np.reshape(markdown_cells(exported(arms, tmp_path / "t.md")), (3, 4)).tolist() == [
+        [
+            "Condition",
+            "Score (contains the answer) [95% CI]",
+            "Change in score vs. no retrieval [95% CI]",
+            "p (Holm)",
+        ],
+        ["no retrieval", "0.100 [0.050, 0.200]", "", ""],
+        ["P-RAG", "0.500 [0.400, 0.600]", "0.400 [-0.250, 0.700]", "3.0e-7"],
+    ]
+    assert (
+        r"P-RAG & $0.500$ $[0.400, 0.600]$ & $0.400$ $[-0.250, 0.700]$ & $3.0 \times 10^{-7}$ \\"
+        in exported(arms, tmp_path / "t.tex")
+    )
+
+
+def test_the_csv_and_the_frame_keep_every_column_and_code_name(arms, tmp_path):
+    whole = pd.read_csv(wb.export(arms, tmp_path / "t.csv", columns=2))
+    assert list(whole) == list(arms.table) and whole.condition.tolist() == ["vanilla", "p_rag"]
+    assert markdown_cells(exported(arms.to_frame(), tmp_path / "t.md"))[:11] == list(arms.table)
+
+
+def test_columns_and_labels_choose_and_rename(arms, tmp_path):
+    labels = {"p_rag": "Ours & co", "no retrieval": "none", "score": "Accuracy"}
+    columns = ["condition", "reference", "output_tokens", "score"]
+    path = wb.export(arms, tmp_path / "t.md", columns=columns, labels=labels)
+    assert np.reshape(markdown_cells(path.read_text()), (3, 4)).tolist() == [
+        ["Condition", "Against", "Output tokens", "Accuracy [95% CI]"],
+        ["none", "", "3.500", "0.100 [0.050, 0.200]"],
+        ["Ours &amp; co", "none", "4.500", "0.500 [0.400, 0.600]"],
+    ]
+    with pytest.raises(wb.WorkbenchError, match="Unknown column 'scor'"):
+        wb.export(arms, tmp_path / "u.md", columns=["scor"])
+
+
+def test_the_test_over_groups_is_shown_where_it_overrules_holms(arms, tmp_path):
+    doubtful = replace(arms, table=arms.table.assign(p_groups=[np.nan, 0.3]))
+    cells = markdown_cells(exported(doubtful, tmp_path / "t.md"))
+    assert (cells[4], cells[-1]) == ("p (by group)", "0.300")
+
+
+def test_a_users_names_stay_and_an_interval_skips_the_deviation(tmp_path):
+    row = {"condition": "real", "mean": 0.5, "std": 0.1, "low": 0.2, "high": 0.8}
+    scores = TableResult("study_scores", "", (), pd.DataFrame([row]))
+    cells = markdown_cells(exported(scores, tmp_path / "t.md"))
+    assert cells[3:] == ["real", "0.500 [0.200, 0.800]", "0.100"]
+
+
+def test_a_table_that_cannot_fit_is_warned_about(arms, tmp_path):
+    with pytest.warns(wb.WorkbenchWarning, match="inches too wide"):
+        wb.export(arms, tmp_path / "t.tex", width=2)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed.")
+@pytest.mark.filterwarnings("error:The table is")
+def test_latex_finds_that_the_tables_fit(arms, audit, tmp_path):
+    asked = [(arms, 3.9), (arms, 5.5), (audit, 5.5), (audit.decoding, 5.5), (audit.edits, 6.3)]
+    lines = [r"\documentclass[11pt]{article}\usepackage{booktabs}\begin{document}"]
+    for number, (result, inches) in enumerate(asked):
+        wb.export(result, tmp_path / f"{number}.tex", width=inches)
+        lines.append(rf"\sbox0{{\input{{{number}}}\unskip}}\typeout{{WIDTH \the\wd0}}")
+    (tmp_path / "paper.tex").write_text("\n".join([*lines, r"\end{document}"]))
+    command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "Overfull" not in log
+    for points, (_, inches) in zip(re.findall(r"WIDTH ([\d.]+)", log), asked, strict=True):
+        assert float(points) <= 72.27 * inches

@@ -38,9 +38,8 @@ def as_on_hover(value: float, axis: Json) -> str:
         if style == "B" and -15 <= magnitude <= 14:
             exponent = 3 * round((magnitude - 1) / 3)
             ending = _PREFIXES[exponent]
-        elif style == "power":
-            exponent, ending = magnitude, f"\N{MULTIPLICATION SIGN}10<sup>{magnitude}</sup>"
         else:
+            # Not as a raised power, which the data's plain text would turn from 10^4 into 104.
             exponent, ending = magnitude, f"e{magnitude:+d}"
     decimals = 6 - magnitude + exponent
     scaled = value * 10.0**-exponent

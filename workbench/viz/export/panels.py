@@ -17,7 +17,7 @@ from workbench.viz.export.matched_axes import (
     position_letter,
     trace_axis,
 )
-from workbench.viz.export.properties import axis_key, get, numbers, traces_and_layout
+from workbench.viz.export.properties import axis_key, get, is_from_plot, numbers, traces_and_layout
 from workbench.viz.export.quartiles import read_boxes
 from workbench.viz.export.scales import Scale
 from workbench.viz.export.supported import Json, UndrawableError, check, numbered
@@ -120,7 +120,14 @@ def read_grid(figure: Any) -> Grid:
     title = layout.get("title", {})
     if len(panels) == 1 and not panels[0].title:
         panels[0].title, title = title, {}
-    return Grid(panels, len({panel.domain("x")[0] for panel in panels}), title, bool(facets))
+    columns = len({panel.domain("x")[0] for panel in panels})
+    if is_from_plot(layout):
+        columns = _most_abreast(len(panels))
+    return Grid(panels, columns, title, bool(facets))
+
+
+def _most_abreast(count: int) -> int:
+    return 2 if count == 4 else min(count, 3)
 
 
 def _facet_pairs(
@@ -308,7 +315,7 @@ def joined(grids: list[Grid]) -> Grid:
             texts = filter(None, (grid.title["text"], panel.title.get("text")))
             panel.title = panel.title | {"text": ": ".join(texts)}
     panels = [panel for grid in grids for panel in grid.panels]
-    return Grid(panels, 2 if len(panels) == 4 else 3, {})
+    return Grid(panels, _most_abreast(len(panels)), {})
 
 
 def letters(count: int) -> list[str]:

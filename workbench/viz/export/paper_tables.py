@@ -30,7 +30,7 @@ _SHOWN = {
 }
 _DETAILS = ("edges", "norm", "prefers_first")
 # The kinds whose conditions are about one channel, and those whose score is always has_answer.
-_SUBJECTS = {"specificity": "adapters", "channels": "channels"}
+_SUBJECTS = {"specificity": "adapters", "channels": "channels", "remove_direction": "direction"}
 _OF_ANSWERS = ("arms", "specificity", "noise", "transfer", "channels")
 # These hold the workbench's own names. All other text is the user's, and is left as it is.
 _CODE_NAMES = ("condition", "reference", "target", "metric", "test")

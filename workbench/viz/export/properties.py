@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probes.internal import unwrapped
 from workbench.viz.export.supported import Json, is_list, numbered
 
 _NUMBERED = ("xaxis", "yaxis", "legend", "coloraxis")
@@ -46,6 +47,20 @@ def _decoded(value: Any) -> Any:
     return [_decoded(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def is_from_plot(layout: Json) -> bool:
+    """Whether a `plot()` made the figure. It then has its panels stacked and its text wrapped."""
+    return isinstance(get(layout, "meta.source"), dict)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Without the line breaks that are only there for a narrow screen."""
+    if isinstance(value, dict):
+        return {key: _unwrapped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    return unwrapped(value) if isinstance(value, str) else value
+
+
 def merged(defaults: Json, overrides: Json) -> Json:
     result = dict(defaults)
     for key, value in overrides.items():
@@ -79,7 +94,8 @@ def traces_and_layout(figure: Any) -> tuple[list[Json], Json]:
         style = defaults.pop(f"{kind}defaults", {})
         items = [*defaults.pop(f"{kind}s", []), *layout.get(f"{kind}s", [])]
         layout[f"{kind}s"] = [merged(style, item) for item in items]
-    return traces, merged(defaults, layout)
+    layout = merged(defaults, layout)
+    return (_unwrapped(traces), _unwrapped(layout)) if is_from_plot(layout) else (traces, layout)
 
 
 def axis_key(reference: str) -> str:

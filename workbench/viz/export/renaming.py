@@ -6,6 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from probes.internal import unwrapped
 from workbench.core.errors import WorkbenchError, unknown_name
 from workbench.viz.export.drawing.colors import rgba
 from workbench.viz.export.matched_axes import matched_scales, position_letter
@@ -13,9 +14,9 @@ from workbench.viz.export.properties import traces_and_layout
 from workbench.viz.export.rich_text import plain_text
 from workbench.viz.export.scales import category_name
 from workbench.viz.export.supported import UndrawableError, is_list, numbered
-from workbench.viz.figures.labels import readable
+from workbench.viz.figures.labels import LABELS, readable
 
-_SUBJECTS = ("", "token", "text", "adapters", "channels")
+_SUBJECTS = {name.rpartition(":")[0] for name in LABELS}
 # Gives the new text for a name, or None to leave it.
 Rename = Callable[[str], str | None]
 
@@ -75,7 +76,7 @@ def _rename(figure: go.Figure, rename: Rename) -> None:
     """Offer each of the figure's texts to `rename`."""
 
     def new(markup: Any) -> Any:
-        label = rename(plain_text(markup)) if isinstance(markup, str) else None
+        label = rename(plain_text(unwrapped(markup))) if isinstance(markup, str) else None
         return markup if label is None else label
 
     def edit(holder: Any, *paths: str) -> None:
@@ -137,7 +138,7 @@ def _series(figure: go.Figure) -> Iterator[tuple[str, Any]]:
     ]
     names = {trace.legendgroup: trace.name for trace in traces if trace.legendgroup and trace.name}
     for trace in traces:
-        name = plain_text(trace.name or names.get(trace.legendgroup, ""))
+        name = plain_text(unwrapped(trace.name or names.get(trace.legendgroup, "")))
         if name or trace.meta != "guide":
             yield name, trace
 

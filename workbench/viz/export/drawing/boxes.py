@@ -22,7 +22,7 @@ def draw_boxes(placed: PlacedTrace) -> tuple[Artist, ...]:
     if not boxes:
         return ()
     is_lying, opacity = position_letter(trace) == "y", trace.get("opacity", 1)
-    offset, width = _box_slot(placed.panel, trace)
+    offset, width = box_slot(placed.panel, trace)
     color = get(trace, "line.color", get(trace, "marker.color", trace["default_color"]))
     ink = rgba(color, opacity)
     face = rgba(trace["fillcolor"], opacity) if "fillcolor" in trace else (*ink[:3], opacity / 2)
@@ -66,7 +66,7 @@ def draw_boxes(placed: PlacedTrace) -> tuple[Artist, ...]:
     return (Patch(**patch) if ink[3] or face[3] else marker,)
 
 
-def _box_slot(panel: Panel, trace: Json) -> tuple[float, float]:
+def box_slot(panel: Panel, trace: Json) -> tuple[float, float]:
     """How far a trace's boxes are from their places, and how wide."""
     if trace.get("width"):
         return 0, trace["width"]
