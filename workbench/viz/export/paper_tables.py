@@ -68,6 +68,8 @@ def paper_table(
                 return "yes" if value else "no"
             if not isinstance(value, str):
                 return value
+            if (kind, name) == ("Geometry", "measure"):
+                return label(value, readable(value).replace("_", " "))
             is_ours = name in _CODE_NAMES and not kind.startswith("study_")
             return label(value, readable(value, of=subject) if is_ours else value)
 

@@ -15,6 +15,7 @@ from workbench.viz.export.supported import is_list
 
 _DECIMALS, _FEWEST_DIGITS = 3, 2
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r']")
+_WORD = re.compile(r"\[95% CI\]|\S+")
 _LATEX = {
     **{letter: "\\" + letter for letter in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -154,7 +155,8 @@ def _rows(table: pd.DataFrame) -> list[tuple[Any, ...]]:
 
 
 def _pieces(value: Any) -> list[str]:
-    return value.pieces() if isinstance(value, Estimate) else _text(value).split()
+    """The parts of a cell that stay on one line."""
+    return value.pieces() if isinstance(value, Estimate) else _WORD.findall(_text(value))
 
 
 def _fitted_cells(
@@ -168,7 +170,8 @@ def _fitted_cells(
         if text_width(" ".join(_pieces(value))) <= width:
             return _latex_cell(value)
         ragged = r"\raggedleft" if is_number else r"\raggedright"
-        return rf"\parbox[{edge}]{{{width:.1f}pt}}{{{ragged}\strut {_latex_cell(value)}\strut}}"
+        text = _latex_cell(value).replace(r"95\% CI]", r"95\%~CI]")
+        return rf"\parbox[{edge}]{{{width:.1f}pt}}{{{ragged}\strut {text}\strut}}"
 
     return [
         [
