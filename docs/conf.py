@@ -18,3 +18,5 @@ autodoc_typehints = "none"
 napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 add_module_names = False
+# Curly quotes would spoil code such as "g-retriever" in a docstring's prose.
+smartquotes = False

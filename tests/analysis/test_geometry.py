@@ -94,3 +94,8 @@ def test_a_zero_token_is_reported():
 def test_bad_tokens_are_refused(tokens, options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.geometry(tokens, **options)
+
+
+def test_a_mask_for_a_model_is_not_ignored_in_silence(model):
+    with pytest.warns(wb.WorkbenchWarning, match="yours are not used"):
+        wb.geometry(model, mask=np.ones((4, 1), dtype=bool))

@@ -11,7 +11,7 @@ from tests.tiny import hooks_left_on, tiny_lm
 from workbench.data.records import QuestionAnswer
 from workbench.lm.lora import Adapter, Base
 from workbench.parametric import bank_training as training
-from workbench.parametric.bank_settings import BankSettings
+from workbench.parametric.bank_settings import BankSettings, bank_settings
 from workbench.parametric.cohort import ffn_layout
 from workbench.parametric.samples import schedule, training_rows
 from workbench.store.contents import read_arrays, write_arrays
@@ -221,3 +221,8 @@ def test_adapters_lost_with_a_shard_are_named_when_the_bank_grows(chat_lm, demo,
     next(tmp_path.glob("shards/*")).write_bytes(b"cut")
     with pytest.warns(wb.WorkbenchWarning, match=f"lost its adapters for {re.escape(lost.id)}"):
         wb.parameterize(chat_lm, [added], steps=1, out=tmp_path)
+
+
+def test_epochs_beside_steps_are_not_ignored_in_silence():
+    with pytest.warns(wb.WorkbenchWarning, match="epochs= is not used"):
+        assert bank_settings("cpu", 0, {"steps": 3, "epochs": 5}).steps == 3

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from workbench.core.arguments import required_count, use_python_numbers
-from workbench.core.errors import check_choice, check_counts, check_rates
+from workbench.core.errors import check_choice, check_counts, check_rates, warn
 from workbench.core.settings_help import lists_settings
 
 _PAPER = {"learning_rate": 3e-4, "steps": None, "max_passage_tokens": 3000}
@@ -61,4 +61,6 @@ def bank_settings(preset: str, seed: int, overrides: dict[str, Any]) -> BankSett
     values: dict[str, Any] = dict(_PAPER) if preset == "paper" else {}
     if "epochs" in overrides:
         values["steps"] = None
+        if overrides.get("steps") is not None:
+            warn("epochs= is not used, as steps= is set. Give only one of them.")
     return BankSettings(seed=seed, **{**values, **overrides})

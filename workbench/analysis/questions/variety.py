@@ -80,6 +80,8 @@ def geometry(
     elif site is not None:
         raise WorkbenchError("site= applies to a cache. Leave it out.")
     elif hasattr(tokens, "stages"):
+        if mask is not None or ordered_slots or lm is not None:
+            warn("A model knows its own mask=, ordered_slots= and lm=, so yours are not used.")
         result = staged_geometry(tokens, tokens.splits.test if data is None else data)
     elif data is None:
         result = token_geometry(tokens, mask, ordered_slots, lm)
