@@ -303,6 +303,8 @@ import pandas as pd
 stored = {str(ROOT / "artifacts/audits")!r}
 audits = {{name: wb.load_audit(f"{{stored}}/{{name}}") for name in ("with-text", "parametric")}}
 ids = audits["with-text"].examples.ids
+films = [(f"The Film Number {{n}}", "starred_actors", f"Wilma Actor {{n % 5}}") for n in range(14)]
+crowded = [replace(data[30], graph=wb.Graph.from_triples(films)), data[31]]
 noise = np.random.default_rng(0).normal(size=(90, 24, 4))
 sites = {{f"blocks.{{layer}}.hook_resid_post": noise[:, layer] for layer in range(24)}}
 kinds = [f"a long name for the kind number {{row % 3}}" for row in range(90)]
@@ -311,7 +313,7 @@ columns = {{"text": [f"Statement {{row}} is about this long." for row in range(9
 FITTED = {
     "tokens": "audits['with-text'], example=ids[3], selection=ids[:60]",
     "collapsed": "wb.geometry(1 + 1e-6 * noise[:, 0]), example=3",
-    "live": "model, candidates=['a long candidate answer of many words'], edit={'node': 1, 'to': 'x'}",
+    "live": "model, data=crowded, candidates=['a long candidate answer of many words'], edit={'node': 1, 'to': 'x'}",
     "cache": "wb.as_cache(sites, labels=pd.DataFrame(columns)), curve=True",
     "sweeps": "dict.fromkeys(['kind', 'a long name of a target'], probes.sweep(sites, kinds, permutations=0))",
     "similarity": "audits['parametric']",

@@ -191,6 +191,11 @@ def test_many_classes_and_missing_values_lose_no_point():
     assert len({str(own.marker) for own in series}) == len(series)
 
 
+def test_long_names_that_begin_alike_stay_apart():
+    names = [f"a name that is long, and ends in {end}" for end in "ab"]
+    assert [own.name for own in split(pd.Series(names), "field", signed=False)] == names
+
+
 def test_the_selection_follows_ids_from_method_to_method():
     larger, smaller = cloud(30), cloud(10, seed=1)
     explorer = wb.explore({"larger": wb.geometry(larger), "smaller": wb.geometry(smaller)})

@@ -123,11 +123,13 @@ def _classes(values: pd.Series, numeric: bool) -> list[Series]:
     if len(counts) > _MOST_CLASSES:
         counts = counts.sort_values(ascending=False, kind="stable")
     named = counts.index[: _MOST_CLASSES - (len(counts) > _MOST_CLASSES)]
+    # Names are cut short only if that leaves them apart.
+    longest = 24 if len({shortened(str(value), 24) for value in named}) == len(named) else 120
     series = []
     for place, value in enumerate(named):
         turn, color = divmod(place, len(PALETTE))
         marker = {"color": PALETTE[color], "symbol": SYMBOLS[(color + 3 * turn) % len(SYMBOLS)]}
-        name = f"{value:.12g}" if isinstance(value, float) else literal(value, 24) or "(empty)"
+        name = f"{value:.12g}" if isinstance(value, float) else literal(value, longest) or "(empty)"
         series.append(Series(name, values.index[classes == value].to_numpy(), marker))
     if rest := len(counts) - len(named):
         rows = values.index[~classes.isin(named)].to_numpy()

@@ -60,10 +60,12 @@ function thinTicks(axis, length, room) {
   return pitch * step;
 }
 
-// Room for the numbers that Plotly will choose. Outside this range it writes powers of ten.
-function numberWidth(axis) {
-  const span = axis.range ? Math.abs(axis.range[1] - axis.range[0]) : 1;
-  return span < 0.01 || span > 1e4 ? 70 : 44;
+// Room for the numbers that Plotly will choose. It writes very small and large ones as powers of ten.
+function numberWidth({ range = [-1, -0.9] }) {
+  const [span, size] = [Math.abs(range[1] - range[0]), Math.max(...range.map(Math.abs))];
+  if (size < 1e-3 || size >= 1e4) return 70;
+  const decimals = Math.max(0, Math.ceil(-Math.log10(span / 8)));
+  return 10 + 7.7 * (Math.max(1, Math.ceil(Math.log10(size))) + (decimals && decimals + 0.5));
 }
 
 // One pair of axes. Its methods fit their text, and return the pixels that the text needs.
@@ -88,6 +90,8 @@ class Panel {
   fitLeft(height, pageWidth) {
     const { y, ruler } = this;
     if (y.showticklabels === false) return 4;
+    // On a phone, the rows' names must speak for themselves.
+    if (y.ticktext && pageWidth < 400) y.title = {};
     const titleWidth = this.setTitle(y, height);
     if (!y.ticktext) return titleWidth + numberWidth(y) + 10;
     const mostLines = Math.max(1, Math.floor(thinTicks(y, height, LINE_PX - 2) / LINE_PX));
@@ -110,13 +114,13 @@ class Panel {
         depth = ruler.widest(labels.flat());
       }
     } else {
-      x.nticks = Math.min(8, Math.max(2, Math.floor(width / (numberWidth(x) + 4))));
+      x.nticks = Math.min(8, Math.max(3, Math.floor(width / (numberWidth(x) + 4))));
     }
     return depth + 14 + this.setTitle(x, width + 20);
   }
 
   fitAbove(width) {
-    const lines = this.ruler.wrapped(this.title, width + 20);
+    const lines = this.ruler.wrapped(this.title, width + 12);
     const place = { xref: `x${this.suffix} domain`, yref: `y${this.suffix} domain`, x: 0.5, y: 1, yshift: 2 };
     this.note = { ...place, text: toMarkup(lines), xanchor: "center", yanchor: "bottom", showarrow: false };
     return LINE_PX * lines.length + 6;
@@ -136,7 +140,7 @@ function arranged(figure, pageWidth, ruler, stacked) {
       Object.assign(row[0].y, { showticklabels: true, title: { text: panels[0].y.title.text } });
     }
     const square = row.some(({ y }) => y.scaleanchor);
-    const lefts = row.map((panel) => panel.fitLeft(square ? Math.min(fullHeight, 0.45 * pageWidth) : fullHeight, pageWidth));
+    const lefts = row.map((panel) => panel.fitLeft(square ? Math.min(fullHeight, 0.66 * pageWidth) : fullHeight, pageWidth));
     const share = (pageWidth - row.reduce((sum, panel, place) => sum + lefts[place] + panel.right, 0)) / row.length;
     if (row.length > 1 && row.some((panel) => share < panel.narrowest)) return null;
     const height = square ? Math.min(fullHeight, share) : Math.min(fullHeight, figure.layout.dragmode === "lasso" ? 1.2 * share : Infinity);

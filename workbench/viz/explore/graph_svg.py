@@ -8,14 +8,17 @@ import numpy as np
 
 from workbench.core.words import contains, words
 from workbench.data.records import Graph
+from workbench.viz.explore.graph_labels import LINE, Label, free_place, text_width
 from workbench.viz.explore.live_edit import Part, Renaming
 from workbench.viz.explore.markup import Markup, join, remark, shortened, tag
 
-_WIDTH, _HEIGHT = 340, 220
+_WIDTH, _LEAST_HEIGHT, _HEIGHT_PER_NODE = 340, 220, 18
 _MARGIN = np.array([48, 22])
 _MOST_NODES = 24
+# The size of a relation's type, as a share of a node's.
+_RELATION_SIZE = 0.875
 _MOST_LABELLED_EDGES = 16
-_NEXT_LINE = np.array([0, 12])
+_NEXT_LINE = np.array([0, LINE])
 # An arrow that has a label leaves the keyboard to it, so that Tab stops once at each relation.
 _FOR_THE_MOUSE = ("data_settings", "data_then_focus")
 
@@ -52,17 +55,20 @@ def graph_svg(
         picked = edit is not None and edit.part == part
         return tag("g", *content, class_="wb-picked" if picked else "", **attributes)
 
-    def label(part: Part, at: np.ndarray, prefix: str = "") -> Markup:
-        renamed = edit.name if edit and edit.part == part else None
-        return _text(at, prefix + part.name_in(graph), f"wb-{part.kind}", renamed)
-
+    size = _size(len(places))
+    # Where each label belongs, and its text. Nodes come first, and so get the best places.
+    wanted: dict[Part, tuple[np.ndarray, str]] = {}
+    loops = {head for head, _, tail in graph.edges if head == tail}
+    for node, (x, y) in places.items():
+        below = y > size[1] / 2 and node not in loops
+        wanted[Part("node", node)] = np.array([x, y + (17 if below else -9)]), graph.nodes[node]
     # Edges between the same two nodes share a line.
     lines: dict[tuple[int, int], list[Part]] = {}
     for place, (head, _, tail) in enumerate(graph.edges):
         if head in places and tail in places:
             lines.setdefault((min(head, tail), max(head, tail)), []).append(Part("relation", place))
     labelled = len(lines) <= _MOST_LABELLED_EDGES
-    arrows, labels = [], []
+    arrows = []
     for (one, other), parts in lines.items():
         middle = (places[one] + places[other]) / 2 + (0, 3 if one != other else 18)
         prefix = "↻ " if one == other else ""
@@ -75,20 +81,17 @@ def graph_svg(
             arrows.append(group(part, arrow, focusable=not named))
         if named and (button or edit):
             top = 0 if one == other else (len(parts) - 1) / 2
-            labels += [
-                group(part, label(part, middle + _NEXT_LINE * (row - top), prefix))
-                for row, part in enumerate(parts)
-            ]
+            for row, part in enumerate(parts):
+                wanted[part] = middle + _NEXT_LINE * (row - top), prefix + part.name_in(graph)
         elif named:
             names = dict.fromkeys(part.name_in(graph) for part in parts)
-            labels.append(_text(middle, prefix + ", ".join(names), "wb-relation"))
+            wanted[parts[0]] = middle, prefix + ", ".join(names)
+    texts = _labels(wanted, edit, size)
+    labels = [group(part, text) for part, text in texts.items() if part.kind == "relation"]
     for node, (x, y) in places.items():
         dot = tag("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=5, class_=roles.get(node, ""))
-        below = y > _HEIGHT / 2 and (node, node) not in lines
-        part = Part("node", node)
-        labels.append(group(part, dot, label(part, np.array([x, y + (17 if below else -9)]))))
-    classes = "wb-graph wb-editable" if button else "wb-graph"
-    shown = [tag("svg", *arrows, *labels, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", class_=classes)]
+        labels.append(group(Part("node", node), dot, texts[Part("node", node)]))
+    shown = [tag("svg", *arrows, *labels, viewBox=f"0 0 {size[0]} {size[1]}", class_="wb-graph")]
     if len(places) < len(graph.nodes):
         shown.append(
             remark(
@@ -118,6 +121,10 @@ def _layout(
     return roles, _places(whole.subgraph(kept))
 
 
+def _size(nodes: int) -> np.ndarray:
+    return np.array([_WIDTH, max(_LEAST_HEIGHT, _HEIGHT_PER_NODE * nodes)])
+
+
 def _places(graph: nx.Graph) -> dict[int, np.ndarray]:
     # Kamada and Kawai's layout would push unconnected parts out of sight.
     lengths = dict(nx.shortest_path_length(graph))
@@ -130,7 +137,7 @@ def _places(graph: nx.Graph) -> dict[int, np.ndarray]:
     points = points @ np.linalg.svd(points)[2].T
     extent = np.ptp(points, axis=0)
     shares = (points - (points.max(axis=0) + points.min(axis=0)) / 2) / np.maximum(extent, 0.5)
-    size = np.array([_WIDTH, _HEIGHT])
+    size = _size(len(graph))
     return dict(zip(layout, size / 2 + shares * (size - 2 * _MARGIN), strict=True))
 
 
@@ -153,15 +160,35 @@ def _arrow(start: np.ndarray, end: np.ndarray, fact: str, *, wide: bool) -> Mark
     )
 
 
-def _text(place: np.ndarray, text: str, kind: str, renamed: str | None = None) -> Markup:
-    shown, title = shortened(text, 20), text
-    content: list[object] = [shown]
-    if renamed is not None:
-        old, new = shortened(text, 12), shortened(renamed, 20)
-        shown, title = f"{old} {new}", f"{text}, renamed {renamed}"
-        content = [tag("tspan", old, class_="wb-old"), " ", tag("tspan", new, class_="wb-new")]
-    # Kept inside the picture, at some 6.5 units a letter.
-    x = np.clip(place[0], 3.3 * len(shown), _WIDTH - 3.3 * len(shown))
-    return tag(
-        "text", *content, tag("title", title), x=f"{x:.1f}", y=f"{place[1]:.1f}", class_=kind
-    )
+def _labels(
+    wanted: Mapping[Part, tuple[np.ndarray, str]], edit: Renaming | None, size: np.ndarray
+) -> dict[Part, Markup]:
+    placed: dict[Part, Label] = {}
+
+    def place(part: Part, shown: str) -> None:
+        width = text_width(shown) * (1 if part.kind == "node" else _RELATION_SIZE)
+        others = [label for other, label in placed.items() if other != part]
+        placed[part] = free_place((wanted[part][0], width), others, size), width
+
+    content: dict[Part, list[object]] = {}
+    for part, (_, text) in wanted.items():
+        place(part, shortened(text, 20))
+        content[part] = [shortened(text, 20), tag("title", text)]
+    # Last, so that a new name moves no other label.
+    if edit and edit.name is not None and edit.part in wanted:
+        text = wanted[edit.part][1]
+        old, new = shortened(text, 12), shortened(edit.name, 20)
+        place(edit.part, f"{old} {new}")
+        content[edit.part] = [
+            *(tag("tspan", old, class_="wb-old"), " ", tag("tspan", new, class_="wb-new")),
+            tag("title", f"{text}, renamed {edit.name}"),
+        ]
+    labels = {}
+    for part, ((x, y), width) in placed.items():
+        drawn = tag("text", *content[part], x=f"{x:.1f}", y=f"{y:.1f}", class_=f"wb-{part.kind}")
+        from_x, from_y = wanted[part][0]
+        # A dotted line leads to a label that had to leave its place.
+        moved = abs(y - from_y) > LINE or abs(x - from_x) > width / 2
+        path = f"M{from_x:.1f},{from_y - 4:.1f}L{x:.1f},{y - 4:.1f}"
+        labels[part] = join([tag("path", d=path, class_="wb-leader") if moved else "", drawn])
+    return labels
