@@ -85,13 +85,13 @@ class ExaminationFindings:
         change = phrases.plain_change(self.swap)
         if self._is_small_drop:
             change += f", but not over the {100 * MIN_DROP:.0f} points that we count as use"
-        alone = " alone" * self._has_text_too
+        kept = ", and the text left as it was" * self._has_text_too
         return [
             f"The model answered {self.setup['examples']:,} questions that each come with "
             f"{_EVIDENCE[self.evidence]}, and scored {percent(self.real['score'])} with "
             f"{given}{self._text_setting}.",
-            f"When we swapped in another question's {self.evidence} for the {self.channel}{alone} "
-            f"(“the swap”), it scored {percent(self.swap['score'])}: {change}.",
+            f"With the {self.channel} made from another question's {self.evidence} instead "
+            f"(“the swap”){kept}, it scored {percent(self.swap['score'])}: {change}.",
             self._meaning(),
         ]
 
@@ -257,8 +257,8 @@ class ExaminationFindings:
         compared = lines["condition"].isin([self.verdict.condition, self.swap["reference"]])
         binary = lines.loc[compared, setup["metric"]].isin([0, 1]).all()
         yield (
-            f"With the weights fixed, we swapped in another question's {self.evidence} for the "
-            f"{self.channel} alone, and compared the two conditions on the same questions "
+            f"With the weights and all else fixed, we made the {self.channel} from another "
+            f"question's {self.evidence} (the swap), and compared the two conditions on the same questions "
             f"({phrases.BOTH_TESTS if binary else 't test over groups'})."
         )
 

@@ -233,7 +233,8 @@ def _variety(found: ExaminationFindings, warnings: Sequence[str]) -> list[Sectio
         Section(
             f"Does the {carrier} differ between questions?",
             f"{'Hardly' if collapsed else 'Yes'}: the mean cosine between two questions' {carrier}s "
-            f"is {format_number(geometry.cosine)}, and from {threshold} we call them collapsed. "
+            f"is {format_number(geometry.cosine)}. At {threshold} or more they count as collapsed, "
+            "that is, as nearly the same for every question. "
             "Collapse alone does not decide use, as a model can draw on a tiny difference, or "
             "ignore a large one.",
             *_cautions(warnings, found),

@@ -138,7 +138,7 @@ _SCORES = {
 }
 _CONDITIONS = {
     "real": "Nothing is changed.",
-    "swap": "The swap: another question's {evidence} in the {carrier}.",
+    "swap": "The swap: it is made from another question's {evidence}.",
     "shuffle_token": "The whole token is that of another question.",
     "mean_token": "Every question gets the same token, the average of those of the training data.",
     "zero_token": "The token is replaced by zeros.",
