@@ -20,7 +20,7 @@ _CODE_NAME = re.compile(
 _IN_A_SENTENCE = {"max_new_tokens": "the length limit", "has_answer": "the score"}
 BOTH_TESTS = "p is the larger of those from an exact McNemar test and a t test over groups"
 SYNTHETIC_WARNING = (
-    "The data is synthetic: a program made up its facts. These results show how the method "
+    "The data is synthetic: a program generated it. These results show how the method "
     "behaves, and not how well it does on real data."
 )
 
