@@ -20,7 +20,8 @@ SOFT_BREAK = "<BR>"
 # All lengths are in pixels. A window of 390 leaves this much inside a page's margins.
 NARROWEST = 340
 _LABEL_SIZE, _TITLE_SIZE, _LINE_SPACING = 12, 14, 1.3
-_WIDEST_ROW_LABEL, _NUMBER_WIDTH, _COLOUR_BAR_WIDTH = 145, 45, 90
+_WIDEST_ROW_LABEL, _WIDEST_COLUMN_LABEL = 145, 95
+_NUMBER_WIDTH, _COLOUR_BAR_WIDTH = 45, 90
 _EDGE, _GAP, _TOOLBAR_HEIGHT = 16, 12, 26
 _LEGEND_KEY_WIDTH, _LEGEND_ROW_HEIGHT = 47, 19
 # In multiples of the type size, for Verdana and DejaVu Sans: the widest fonts that Plotly falls to.
@@ -89,9 +90,10 @@ def fitted(*figures: "Figure") -> "Figure":
     """
     panels = [_with_sides(type(figure)(figure)) for figure in figures]
     left, right = max(panel.left for panel in panels), max(panel.right for panel in panels)
-    tops, below = [], 0.0
-    total: float = _TOOLBAR_HEIGHT
-    legend_gaps = []
+    # Going down: where each plot starts, and how far under its end its legend starts.
+    tops: list[float] = []
+    legend_gaps: list[float] = []
+    total, below = float(_TOOLBAR_HEIGHT), 0.0
     for figure, height, _, _ in panels:
         total += _GAP * bool(tops)
         title = wrapped(figure.layout.title.text, NARROWEST - _EDGE, _TITLE_SIZE)
@@ -132,6 +134,7 @@ def _with_sides(figure: "Figure") -> _Panel:
     bars = _colour_bars(figure)
     left: float = 0 if axis.visible is False else _NUMBER_WIDTH
     if axis.ticktext:
+        # A colour bar and an axis title take their room from the labels, and not from the plot.
         room = _WIDEST_ROW_LABEL - _NUMBER_WIDTH * bool(bars) - 30 * bool(axis.title.text)
         axis.ticktext = [wrapped(label, room) for label in axis.ticktext]
         height = max(height, len(axis.ticktext) * (max(map(text_height, axis.ticktext)) + 8))
@@ -146,7 +149,7 @@ def _with_sides(figure: "Figure") -> _Panel:
 def _fit_x_axis(axis: Any, left: float, right: float) -> float:
     """Wrap the x axis's text. Returns how far it reaches below the plot."""
     if axis.visible is False:
-        return 0
+        return _GAP
     width = NARROWEST - left - right
     # Plotly slants numbers that crowd each other, and they then reach lower than one line.
     depth: float = 26
@@ -154,12 +157,13 @@ def _fit_x_axis(axis: Any, left: float, right: float) -> float:
         names, column = list(map(unwrapped, axis.ticktext)), width / len(axis.ticktext) - 4
         words = [word for name in names for word in _BREAKS[2].sub(" ", name).split()]
         if max(map(text_width, words), default=0) <= column:
-            axis.update(ticktext=[wrapped(name, column) for name in names], tickangle=0)
+            axis.ticktext = [wrapped(name, column) for name in names]
             depth = max(map(text_height, axis.ticktext))
         else:
             # Plotly turns these only in a window where they do not fit side by side.
-            lines = max(column // (_LINE_SPACING * _LABEL_SIZE), 1)
-            labels = [wrapped(name, _WIDEST_ROW_LABEL - 30) for name in names]
+            # Turned upright on a phone, a name can have as many lines as its column is wide.
+            lines = max(width / len(names) // (_LABEL_SIZE + 2), 1)
+            labels = [wrapped(name, _WIDEST_COLUMN_LABEL) for name in names]
             fit = all(len(_LINE_BREAK.split(label)) <= lines for label in labels)
             axis.ticktext = labels if fit else names
             depth = max(map(text_width, axis.ticktext))
@@ -191,7 +195,6 @@ def _stacked(figures: Sequence["Figure"], title_shift: float) -> "Figure":
     shared = {key: first[key] for key in ("template", "font", "modebar", "paper_bgcolor")}
     whole = type(figures[0])(layout=shared)
     titles, notes = [], []
-    abreast = 2 if len(figures) == 4 else 3
     for place, figure in enumerate(figures):
         layout, number = figure.layout, str(place + 1) if place else ""
         x, y, legend = f"x{number}", f"y{number}", f"legend{number}"
@@ -200,8 +203,7 @@ def _stacked(figures: Sequence["Figure"], title_shift: float) -> "Figure":
             bar.update(y=end, yanchor="top", len=end - start)
         for trace in figure.data:
             whole.add_trace(trace.update(xaxis=x, yaxis=y, legend=legend))
-        # Export sets as many panels abreast as there are left edges. These differ by under a pixel.
-        layout.xaxis.update(anchor=y, domain=(1e-5 * (place % abreast), 1))
+        layout.xaxis.update(anchor=y, domain=(0, 1))
         layout.yaxis.update(anchor=x, scaleanchor=layout.yaxis.scaleanchor and x)
         parts = {f"xaxis{number}": layout.xaxis, f"yaxis{number}": layout.yaxis}
         whole.update_layout(parts | {legend: layout.legend})

@@ -76,7 +76,7 @@ def transfer_figure(transfer: Any) -> go.Figure:
     matrix, figure = transfer.matrix, _new_figure("Transfer", transfer.setup)
     places, shown = list(range(len(matrix))), matrix.to_numpy()
     measure = f"held-out {_metric_name(transfer.metric)}"
-    rows = _rows(matrix.index) | {"showline": False}
+    rows: dict[str, Any] = _rows(matrix.index) | {"showline": False}
     _add_cells(figure, rows["ticktext"], places, shown, measure, 0, 1)
     intervals = transfer.to_frame()[["low", "high"]].to_numpy().reshape(*shown.shape, 2)
     figure.update_traces(

@@ -24,10 +24,12 @@ def name_points(figure: "Figure", wrap: Callable[[str], str]) -> None:
             _along(figure.layout[f"{letter}axis"], trace[letter], _interval(trace, letter, before))
             for letter in letters
         ]
-        trace.hoverinfo = "text"
-        trace.hovertext = [
-            re.sub("(?i)<br> ?", "<br>", wrap("<br>".join(filter(None, [trace.name, *lines]))))
-            for lines in zip(*columns, strict=True)
+        labels = (
+            "<br>".join(filter(None, [trace.name, *lines])) for lines in zip(*columns, strict=True)
+        )
+        # Not hovertext, which counts as data and would be exported with the figure's numbers.
+        trace.hovertemplate = [
+            re.sub("(?i)<br> ?", "<br>", wrap(label)) + "<extra></extra>" for label in labels
         ]
 
 

@@ -103,7 +103,7 @@ def test_vector_targets_keep_one_error_a_row(world, metric):
 def test_a_sweeps_plot_keeps_dollars_literal_and_is_small(world):
     figure = probes.sweep({HOSTILE: world[1]}, world[2], permutations=0).plot()
     assert figure.layout.yaxis.ticktext == ("&lt;b&gt;&#36;a&#36; 中文",)
-    assert len(figure.to_json()) < 2500
+    assert len(figure.to_json()) < 3000
 
 
 def test_the_heatmap_puts_metrics_on_one_scale_and_sites_in_their_columns(world, sweeps):

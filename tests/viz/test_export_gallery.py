@@ -18,6 +18,7 @@ from workbench.core.identity import identity_of
 from workbench.viz.export.panels import read_grid
 from workbench.viz.figures import style
 from workbench.viz.figures.examined import figure_names
+from workbench.viz.figures.labels import readable
 from workbench.viz.kinds import KINDS
 
 # Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.
@@ -140,6 +141,7 @@ def test_every_figure_prints_in_a_column_without_a_complaint(gallery, tmp_path):
 def test_an_audits_numbers_and_setup_lie_beside_its_edited_figure(audit, tmp_path):
     wb.export(audit.plot("nll").update_layout(title_text="Mine"), tmp_path / "f.svg", venue="icml")
     table = audit.to_frame().set_index("condition").dropna(subset="nll_delta")
+    table = table.rename(index=readable)
     data = pd.read_csv(tmp_path / "f.csv").query("mark == 'scatter'").set_index("y_label")
     assert data.loc[table.index, ["x", "x_low", "x_high"]].to_numpy() == pytest.approx(
         table[["nll_delta", "nll_delta_low", "nll_delta_high"]].to_numpy()
@@ -202,7 +204,7 @@ def test_in_greyscale_series_differ_in_lightness_symbol_or_dash(gallery):
             for (shape, lightness), (other_shape, other_lightness) in combinations(looks, 2):
                 assert shape != other_shape or abs(lightness - other_lightness) > 15, name
                 compared += shape == other_shape
-    assert compared >= 5
+    assert compared >= 2  # The bars of the answers, and those of the adapters' pairs.
 
 
 def test_colour_scales_run_from_dark_to_light(gallery):

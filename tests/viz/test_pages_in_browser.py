@@ -252,7 +252,14 @@ def test_long_names_fit_the_figures_that_no_report_has(draw, audit):
 
 
 def test_a_transfers_names_slant_only_where_they_must_and_none_is_dropped(draw):
-    names = ["cities", "neg_cities", "larger_than", "smaller_than", "sp_en_trans", "companies"]
+    names = [
+        "cities",
+        "neg_cities",
+        "larger_than",
+        "smaller_than",
+        "sp_en_trans",
+        "companies_true_false",
+    ]
     figure = transfer(names).plot()
     for width, slanted in ((800, False), (358, True)):
         tab = draw(figure, width)

@@ -16,8 +16,8 @@ from workbench.viz.figures.style import (
 
 # What each share is compared with: its column, its name, its place beside the line, and its look.
 _COMPARED = (
-    ("unedited", "without the edit", -0.22, {"symbol": "circle-open", "color": GREY}),
-    ("control", "under another change", 0.22, {"symbol": "square-open", "color": GREEN}),
+    ("unedited", "without the edit", -0.22, "circle-open", GREY),
+    ("control", "under another change", 0.22, "square-open", GREEN),
 )
 
 
@@ -30,8 +30,9 @@ def edits_figure(edits: Edits) -> go.Figure:
     distracted = table["test"] == DISTRACTOR_EDIT
     add_estimates(figure, table[~distracted], "share", "give the new value", 0)
     add_estimates(figure, table[distracted], "share", "change, but should not", 1)
-    for column, name, offset, marker in _COMPARED:
+    for column, name, offset, symbol, color in _COMPARED:
         known = table["condition"][table[column].notna()]
-        means = means_by_condition(lines, lines[f"{column}_gives"] == "new").loc[known]
-        add_estimates(figure, means.set_axis(known.index), "mean", name, offset=offset, **marker)
+        means = means_by_condition(lines, lines[f"{column}_gives"] == "new")
+        means = means.loc[known].set_axis(known.index)
+        add_estimates(figure, means, "mean", name, offset=offset, symbol=symbol, color=color)
     return finished(figure.update_xaxes(range=[-0.03, 1.03]), edits, notes=[edits.explanation])

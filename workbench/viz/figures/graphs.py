@@ -15,6 +15,8 @@ _MOST_EVEN_NODES = 60
 # The plot reaches this far beyond the outermost nodes. Its size in pixels is that on a phone.
 _REACH, _PLOT_PIXELS = 1.3, np.array([235, 460])
 _LINE_PIXELS, _MARKER_PIXELS = 14, 18
+# Where on its edge a relation's name may stand, best first.
+_ALONG_EDGE = (0.5, 0.4, 0.6, 0.3, 0.7)
 
 
 class _Names:
@@ -67,7 +69,9 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     places = _places(graph)
     figure = new_figure(literal(title.replace("\n", " "), 90), "", "", height=100 + _PLOT_PIXELS[1])
     gap = (np.nan, np.nan)
-    lines = np.reshape([[places[head], places[tail], gap] for head, _, tail in edges], (-1, 2))
+    lines: np.ndarray = np.reshape(
+        [[places[head], places[tail], gap] for head, _, tail in edges], (-1, 2)
+    )
     plain = {"mode": "lines", "line_color": "#cccccc", "hoverinfo": "skip", "showlegend": False}
     figure.add_scatter(x=lines[:, 0], y=lines[:, 1], **plain)
     middles = (lines[::3] + lines[1::3]) / 2
@@ -81,9 +85,12 @@ def key_nodes_figure(table: pd.DataFrame, title: str) -> go.Figure:
     if len(edges) <= _MOST_LABELLED_EDGES:
         # Annotations have a background, so the edge does not strike its name through.
         style = {"showarrow": False, "bgcolor": "white", "borderpad": 0, "font_color": "#555555"}
-        for middle, relation in zip(middles, names, strict=True):
-            if room.claim(relation, middle):
-                figure.add_annotation(x=middle[0], y=middle[1], text=relation, **style)
+        for (head, _, tail), relation in zip(edges, names, strict=True):
+            spots = (places[head] + share * (places[tail] - places[head]) for share in _ALONG_EDGE)
+            if (
+                spot := next((one for one in spots if room.claim(relation, one)), None)
+            ) is not None:
+                figure.add_annotation(x=spot[0], y=spot[1], text=relation, **style)
     for name, symbol, part in (
         ("key", "star", table[table["key"]]),
         ("auxiliary", "circle", table[~table["key"]]),

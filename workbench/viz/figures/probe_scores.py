@@ -31,8 +31,15 @@ def decoding_figure(decoding: Decoding) -> go.Figure:
         square = {"symbol": "square-open", "size": 9, "color": GREEN}
         style.add_marks(figure, bags["bag_of_nodes"], bags.index, "bag of nodes", **square)
     if "untrained" in table:
-        ring = {"symbol": "circle-open", "color": style.PURPLE}
-        add_estimates(figure, table, "untrained", "untrained", offset=0.25, **ring)
+        add_estimates(
+            figure,
+            table,
+            "untrained",
+            "untrained",
+            offset=0.25,
+            symbol="circle-open",
+            color=style.PURPLE,
+        )
     if len(beyond := table[table["score"] < _LOWEST_SCORE]):
         x, arrow = [_LOWEST_SCORE] * len(beyond), {"symbol": "triangle-left", "color": GREY}
         style.add_marks(figure, x, beyond.index, "off the scale", size=9, **arrow).meta = "guide"

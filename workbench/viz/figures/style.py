@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ _MODEBAR = {"remove": ["sendChartToCloud"]}
 # For whole pages, which also hold figures that users made.
 PAGE_CONFIG = {"displaylogo": False, "showSendToCloud": False}
 # One plot, or several that `finished` will stack.
-Panels = go.Figure | list[go.Figure]
+Panels: TypeAlias = go.Figure | list[go.Figure]
 
 
 def literal(text: object, limit: int = 120) -> str:
