@@ -5,9 +5,11 @@ import pandas as pd
 import plotly.express as px
 import plotly.graph_objects as go
 import pytest
+from playwright.sync_api import expect
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
+import workbench as wb
 from tests.viz.lab import chromium
 from workbench.viz.export.drawing.boxes import box_slot
 from workbench.viz.export.figure_data import figure_data
@@ -31,12 +33,17 @@ READ = """async text => {
 
 
 @pytest.fixture(scope="module")
-def in_plotly():
+def browser():
     with chromium() as browser:
-        tab = browser.new_page(offline=True)
-        tab.set_content("<div id='figure'></div>")
-        tab.add_script_tag(content=get_plotlyjs())
-        yield lambda figure: tab.evaluate(READ, to_json_plotly(figure))
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def in_plotly(browser):
+    tab = browser.new_page(offline=True)
+    tab.set_content("<div id='figure'></div>")
+    tab.add_script_tag(content=get_plotlyjs())
+    return lambda figure: tab.evaluate(READ, to_json_plotly(figure))
 
 
 def samples(seed, count):
@@ -154,3 +161,11 @@ def test_numbers_in_cells_and_on_bars(in_plotly):
         ]
         texts = figure_data(read_grid(figure))["text"]
         assert [text for text in texts if not pd.isna(text) and text] == shown
+
+
+def test_a_page_shows_the_new_labels(browser, tmp_path):
+    figure = px.histogram(x=["<s>", "p_rag", "p_rag"])
+    labels = {"<s>": "start", "p_rag": "Ours"}
+    tab = browser.new_page(offline=True)
+    tab.goto(wb.export(figure, tmp_path / "f.html", labels=labels).as_uri())
+    expect(tab.locator(".xtick text")).to_have_text(["start", "Ours"])

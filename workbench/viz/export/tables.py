@@ -44,11 +44,12 @@ class Estimate:
     @classmethod
     def of(cls, value: Any, *, interval: Any = (None, None), deviation: Any = None) -> Any:
         """The cell for these numbers, which is the bare value if the others are missing."""
-        ends = None if any(map(_is_missing, interval)) else tuple(map(float, interval))
+        low, high = interval
+        ends = None if _is_missing(low) or _is_missing(high) else (float(low), float(high))
         spread = None if _is_missing(deviation) else float(deviation)
         if _is_missing(value) or (ends is None and spread is None):
             return value
-        return cls(float(value), ends and (ends[0], ends[1]), spread)
+        return cls(float(value), ends, spread)
 
     def pieces(self) -> list[str]:
         if self.interval:

@@ -76,7 +76,8 @@ def box_slot(panel: Panel, trace: Json) -> tuple[float, float]:
     step = np.diff(places).min() if len(places) > 1 and not panel.scale(letter).categories else 1
     room, offset = step * (1 - layout.get("boxgap", 0.3)), 0.0
     if layout.get("boxmode") == "group":
-        every = [id(other) for other in panel.figure_traces if other["type"] == "box"]
+        # Plotly also counts the boxes of other facets here, which only pushes these off their ticks.
+        every = list(map(id, boxes))
         turn, count = panel.offset_group(trace) or (every.index(id(trace)), len(every))
         offset, room = room * ((turn + 0.5) / count - 0.5), room / count
     return offset, room * (1 - layout.get("boxgroupgap", 0.3))

@@ -90,8 +90,8 @@ def _fixed_shapes(facets: dict[Panel, Axes]) -> dict[Panel, float]:
 
 
 def _size(axes: Axes) -> tuple[float, float]:
-    width, height = axes.bbox.size * 72 / axes.figure.dpi
-    return width, height
+    points = 72 / axes.figure.dpi
+    return axes.bbox.width * points, axes.bbox.height * points
 
 
 def _label(axes: Axes, panel: Panel, setter: Typesetter) -> None:

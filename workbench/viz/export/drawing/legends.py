@@ -60,7 +60,7 @@ class PanelLegend:
         properties, setter = self._properties, self._setter
         font = properties.get("font", {})
         labels = [setter.small(trace.get("name", ""), font) for trace, _ in self._keys]
-        handles = [handle for _, handle in self._keys]
+        handles: list[Any] = [handle for _, handle in self._keys]
         if title := get(properties, "title.text"):
             # On a line of its own, it would read as a second title of the x axis.
             font = {"style": "italic"} | font | get(properties, "title.font", {})

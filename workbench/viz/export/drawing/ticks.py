@@ -36,7 +36,9 @@ def _automatic(scale: Scale, low: float, high: float, count: int) -> np.ndarray:
     if scale.is_log and high / low >= 10:
         steps = (1, 2, 5) if 3 * math.log10(high / low) <= max(count, 6) else (1,)
         return np.asarray(LogLocator(subs=steps, numticks=count + 2).tick_values(low, high))
-    locator = MaxNLocator(count, steps=[1, 2, 5, 10], integer=scale.axis.get("counts_cells", False))
+    locator = MaxNLocator(count, steps=[1, 2, 5, 10])
+    if scale.axis.get("counts_cells"):
+        locator.set_params(integer=True, min_n_ticks=1)
     return np.asarray(locator.tick_values(low, high))
 
 
