@@ -2,14 +2,13 @@
 
     python -m benchmarks.large_maps --points 100000 --width 512
 
-Each time runs from the gesture until the page has drawn the kernel's answer. Beside the wall time is
-the CPU time of the kernel, the server and the browser together, which other work on the machine
-changes far less.
+Each time runs from the gesture until the page has drawn the kernel's answer. Beside the wall time are
+the CPU times of the kernel with its server, and of the browser. Other work on the machine changes
+those far less. The browser has no graphics card.
 """
 
 import argparse
 import os
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -60,19 +59,25 @@ def large_cache(count: int, width: int) -> Any:
     return wb.as_cache({"layer.0": _vectors(count, width)}, labels=labels)
 
 
-def _cpu_seconds() -> float:
-    """Of the processes that this one started, less Playwright's own."""
-    processes = psutil.Process().children(recursive=True)
-    return sum(sum(process.cpu_times()[:2]) for process in processes if process.name() != "node")
+def _clocks() -> np.ndarray:
+    """The wall time, and the CPU seconds so far of Jupyter's processes and of the browser's."""
+    jupyter = browser = 0.0
+    for process in psutil.Process().children(recursive=True):
+        seconds = sum(process.cpu_times()[:2])
+        if "chrom" in process.name():
+            browser += seconds
+        elif "python" in process.name():
+            jupyter += seconds
+    return np.array([time.perf_counter(), jupyter, browser])
 
 
-def _timed(work: Callable[[], object]) -> tuple[float, float]:
-    cpu, began = _cpu_seconds(), time.perf_counter()
+def _timed(work: Callable[[], object]) -> np.ndarray:
+    before = _clocks()
     work()
-    return time.perf_counter() - began, _cpu_seconds() - cpu
+    return _clocks() - before
 
 
-def _gestures(shown: Shown, panel: str, rounds: int) -> dict[str, list[tuple[float, float]]]:
+def _gestures(shown: Shown, panel: str, rounds: int) -> dict[str, list[np.ndarray]]:
     mouse, times = shown.page.mouse, defaultdict(list)
 
     def release() -> None:
@@ -81,6 +86,7 @@ def _gestures(shown: Shown, panel: str, rounds: int) -> dict[str, list[tuple[flo
         shown.page.wait_for_function(
             "([stage, revision]) => stage.state.revision > revision",
             arg=[shown.stage.element_handle(), revision],
+            polling=20,
         )
         shown.page.evaluate(_TWO_FRAMES)
 
@@ -92,7 +98,7 @@ def _gestures(shown: Shown, panel: str, rounds: int) -> dict[str, list[tuple[flo
         times["hover"].append(_timed(partial(hover, (0.1 * turn * reach, 0))))
         mouse.down()
         times["click"].append(_timed(release))
-        for name, radius in (("lasso, a tenth", 0.115), ("lasso, half", 0.3)):
+        for name, radius in (("lasso of a tenth", 0.115), ("lasso of half", 0.29)):
             # A little wider each time, since the explorer remembers the slices that it has measured.
             angles, size = np.linspace(0, 2 * np.pi, 24), (1 + turn / 100) * radius * reach
             start, *others = shown.pixels(size * np.c_[np.cos(angles), np.sin(angles)], panel)
@@ -101,7 +107,6 @@ def _gestures(shown: Shown, panel: str, rounds: int) -> dict[str, list[tuple[flo
             for corner in others:
                 mouse.move(*corner)
             times[name].append(_timed(release))
-            print(name, shown.box.locator("h4").last.inner_text())
     return times
 
 
@@ -113,7 +118,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{options.points:,} points of width {options.width}, medians of {options.rounds}.")
     print(f"{os.cpu_count()} cores, with a load of {os.getloadavg()[0]:.1f} at the start.\n")
-    print("| Map | Gesture | Wall seconds | CPU seconds |\n|---|---|---|---|")
+    print("| Map | Gesture | Wall seconds | Kernel, CPU | Browser, CPU |\n" + "|---" * 5 + "|")
     with (
         TemporaryDirectory(prefix="workbench-bench-") as scratch,
         chromium() as browser,
@@ -123,13 +128,12 @@ def main() -> None:
         notebook.run("from benchmarks.large_maps import *")
         for name, panel in (("audit", "2"), ("cache", "")):
             notebook.run(f"result = large_{name}({options.points}, {options.width})")
-            cpu, began = _cpu_seconds(), time.perf_counter()
+            before = _clocks()
             shown = notebook.explore("wb.explore(result)")
-            opening = time.perf_counter() - began, _cpu_seconds() - cpu
-            times = {"open": [opening], **_gestures(shown, panel, options.rounds)}
-            for gesture, pairs in times.items():
-                wall, cpu = map(statistics.median, zip(*pairs, strict=True))
-                print(f"| {name} | {gesture} | {wall:.2f} | {cpu:.2f} |", flush=True)
+            times = {"open": [_clocks() - before], **_gestures(shown, panel, options.rounds)}
+            for gesture, rounds in times.items():
+                medians = " | ".join(f"{seconds:.2f}" for seconds in np.median(rounds, axis=0))
+                print(f"| {name} | {gesture} | {medians} |", flush=True)
         notebook.close()
 
 

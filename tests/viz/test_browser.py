@@ -126,12 +126,21 @@ def test_a_large_map_takes_early_changes_a_click_and_a_zoom(notebook):
     shown.click(far, "2")
     expect(shown.box.get_by_label("Example")).to_have_value("12345")
 
-    shown.plot.locator('[data-title="Zoom"]').click()
-    start, end = shown.pixels([(-0.3, -0.3), (0.3, 0.3)])
-    notebook.page.mouse.move(*start)
-    notebook.page.mouse.down()
-    notebook.page.mouse.move(*end, steps=3)
-    notebook.page.mouse.up()
+    def drag(tool, start, end, panel=""):
+        shown.plot.locator(f'[data-title="{tool}"]').click()
+        start, end = shown.pixels([start, end], panel)
+        notebook.page.mouse.move(*start)
+        notebook.page.mouse.down()
+        notebook.page.mouse.move(*end, steps=3)
+        notebook.page.mouse.up()
+
+    drag("Box Select", 0.7 * far - (0, 0.002), 1.02 * far + (0, 0.002), "2")
+    expect(shown.card("Slice: 1 of 20,000")).to_be_visible()
+    drag("Pan", (0, 0), (0.5, 0))
+    shown.until("plot._fullLayout.xaxis.range[1] < 0.7")
+    shown.settle()
+    assert shown.painted((0, 0))[3] > 0 == shown.painted((-0.5, 0))[3]
+    drag("Zoom", (-0.3, -0.3), (0.3, 0.3))
     shown.until("plot._fullLayout.xaxis.range[1] < 0.5")
     shown.settle()
     shown.box.get_by_label("Example").fill("7")

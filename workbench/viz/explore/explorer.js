@@ -32,7 +32,8 @@ async function loadPlotly(packed) {
   const gzipped = await fetch(`data:application/gzip;base64,${packed}`);
   const source = await new Response(gzipped.body.pipeThrough(new DecompressionStream("gzip"))).blob();
   // As a module, Plotly is parsed without blocking the page.
-  const before = "const module = { exports: {} };\n";
+  // Plotly 5's script exports itself only if it finds both of these names.
+  const before = "const exports = {}, module = { exports };\n";
   const after = "\nexport default module.exports;";
   const url = URL.createObjectURL(new Blob([before, source, after], { type: "text/javascript" }));
   try {

@@ -86,7 +86,7 @@ def graph_svg(
         elif named:
             names = dict.fromkeys(part.name_in(graph) for part in parts)
             wanted[parts[0]] = middle, prefix + ", ".join(names)
-    texts = _labels(wanted, edit, size)
+    texts = _labels(wanted, edit, list(places.values()), size)
     labels = [group(part, text) for part, text in texts.items() if part.kind == "relation"]
     for node, (x, y) in places.items():
         dot = tag("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=5, class_=roles.get(node, ""))
@@ -161,14 +161,19 @@ def _arrow(start: np.ndarray, end: np.ndarray, fact: str, *, wide: bool) -> Mark
 
 
 def _labels(
-    wanted: Mapping[Part, tuple[np.ndarray, str]], edit: Renaming | None, size: np.ndarray
+    wanted: Mapping[Part, tuple[np.ndarray, str]],
+    edit: Renaming | None,
+    nodes: list[np.ndarray],
+    size: np.ndarray,
 ) -> dict[Part, Markup]:
     placed: dict[Part, Label] = {}
+    # A node's dot takes the room of a letter.
+    dots = [(middle + np.array([0, 4]), 10.0) for middle in nodes]
 
     def place(part: Part, shown: str) -> None:
         width = text_width(shown) * (1 if part.kind == "node" else _RELATION_SIZE)
         others = [label for other, label in placed.items() if other != part]
-        placed[part] = free_place((wanted[part][0], width), others, size), width
+        placed[part] = free_place((wanted[part][0], width), [*others, *dots], size), width
 
     content: dict[Part, list[object]] = {}
     for part, (_, text) in wanted.items():

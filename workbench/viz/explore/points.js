@@ -3,6 +3,7 @@
 // A point outside the slice.
 const OUTSIDE = { color: "#999999", symbol: "circle" };
 const OUTSIDE_OPACITY = 0.3;
+const MOST_STACKED = 12;
 const HOVER_REACH_PX = 16;
 
 function fromBase64(text) {
@@ -63,12 +64,13 @@ function inPolygon(x, y, xs, ys) {
 
 class PointLayer {
   constructor(canvas, plot) {
-    Object.assign(this, { canvas, plot, points: null, order: [] });
+    Object.assign(this, { canvas, plot, points: null, order: [], pictures: {} });
   }
 
   // `points` is null for a figure that is no map.
   show(points, bulk, theme) {
-    Object.assign(this, { points, bulk, theme, inside: points?.inside ? fromBase64(points.inside) : null });
+    if (Object.keys(bulk).some((name) => bulk[name] !== this.bulk?.[name])) this.pictures = {};
+    Object.assign(this, { points, bulk, theme, inside: points?.inside });
     if (points && this.order.length !== bulk.texts.length) this.order = shuffledRows(bulk.texts.length);
     this.paint();
   }
@@ -82,7 +84,7 @@ class PointLayer {
       const [xScale, yScale] = [width / (xEnd - xStart), height / (yStart - yEnd)];
       const x = (row) => (places[2 * row] - xStart) * xScale;
       const y = (row) => (places[2 * row + 1] - yEnd) * yScale;
-      return { suffix, places, left: across._offset, top: up._offset, width, height, x, y };
+      return { suffix, places, ranges: [across.range, up.range], left: across._offset, top: up._offset, width, height, x, y };
     });
   }
 
@@ -103,7 +105,12 @@ class PointLayer {
     canvas.style.width = `${canvas.width / scale}px`;
     const context = canvas.getContext("2d", { willReadFrequently: true });
     for (const panel of this.panels) {
-      context.putImageData(this.picture(panel, scale, context), Math.round(scale * panel.left), Math.round(scale * panel.top));
+      // A click changes only the rings, so the picture under them is kept.
+      const shows = JSON.stringify([panel.ranges, panel.width, panel.height, this.inside, this.plot.data.map(({ visible }) => visible)]);
+      if (this.pictures[panel.suffix]?.shows !== shows) {
+        this.pictures[panel.suffix] = { shows, image: this.picture(panel, scale, context) };
+      }
+      context.putImageData(this.pictures[panel.suffix].image, Math.round(scale * panel.left), Math.round(scale * panel.top));
       context.setTransform(scale, 0, 0, scale, scale * panel.left, scale * panel.top);
       context.strokeStyle = this.theme.text;
       for (const { rows, size } of points.rings) {
@@ -122,6 +129,7 @@ class PointLayer {
   picture(panel, scale, context) {
     const [width, height] = [panel.width, panel.height].map((length) => Math.max(1, Math.round(scale * length)));
     const sums = new Float32Array(4 * width * height);
+    const stacked = new Int32Array(width * height);
     const stamps = {};
     const brush = ({ color, symbol }, size, opacity) => ({
       stamp: (stamps[`${symbol} ${size}`] ??= stampOf(symbol, (scale * size) / 2, opacity)),
@@ -130,6 +138,9 @@ class PointLayer {
     const dab = (row, { stamp, channels }) => {
       const middleX = Math.round(scale * panel.x(row));
       const middleY = Math.round(scale * panel.y(row));
+      const onPicture = middleX >= 0 && middleX < width && middleY >= 0 && middleY < height;
+      // In a collapsed cloud nearly every point lies under enough others to be hidden.
+      if (onPicture && ++stacked[middleY * width + middleX] > MOST_STACKED) return;
       for (let at = 0; at < stamp.length; at += 3) {
         const x = middleX + stamp[at];
         const y = middleY + stamp[at + 1];
@@ -141,7 +152,8 @@ class PointLayer {
         sums[pixel + 3] += weight;
       }
     };
-    const { inside, shownRows } = this;
+    const { shownRows } = this;
+    const inside = this.inside && fromBase64(this.inside);
     const { size, opacity } = this.points;
     const { looks, lookOf } = this.bulk.colors;
     const brushes = looks.map((look) => brush(look, size, opacity));
@@ -191,9 +203,10 @@ class PointLayer {
     for (const row of this.shownRows) {
       if (inPolygon(panel.places[2 * row], panel.places[2 * row + 1], xs, ys)) bits[row >> 3] |= 128 >> (row & 7);
     }
+    const packed = btoa(Array.from(bits, (byte) => String.fromCharCode(byte)).join(""));
     // At once, since the kernel may take a while to measure them.
-    this.inside = bits.some(Boolean) ? bits : null;
+    this.inside = bits.some(Boolean) ? packed : null;
     this.paint();
-    return btoa(Array.from(bits, (byte) => String.fromCharCode(byte)).join(""));
+    return packed;
   }
 }

@@ -58,10 +58,7 @@ def _effects(tokens: TokenSet, rows: np.ndarray) -> pd.DataFrame:
             name: None if pd.isna(other) else other for name, other in whole["reference"].items()
         }
         averaged = [name for name in whole if name in predictions and name != "nll"]
-        needed = predictions["condition"].isin([*references, *filter(None, references.values())])
-        lines = predictions[needed]
-        lines = lines.assign(condition=lines["condition"].cat.remove_unused_categories())
-        part = compare_conditions(lines, references, audit.setup["metric"], averaged)
+        part = compare_conditions(predictions, references, audit.setup["metric"], averaged)
         parts.append(part.assign(kind=kind))
     return pd.concat(parts).reset_index()
 

@@ -72,7 +72,7 @@ class TokenSet:
         assert self.audit is not None
         lines = self.audit.predictions
         return lines.select_dtypes(["number", "bool"]).assign(
-            condition=lines["condition"].astype("category"),
+            condition=lines["condition"],
             id=self.ids.get_indexer(lines["id"]),
             group=pd.factorize(lines["group"], sort=True)[0],
             output=pd.factorize(lines["output"])[0],
