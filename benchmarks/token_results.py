@@ -14,7 +14,7 @@ import workbench as wb
 from workbench.core.display import format_number
 
 PYTHIA, SMOL = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-360M-Instruct"
-MAIN = {name: {"method": name} for name in ("g-retriever", "two-stage", "age", "constant")}
+MAIN = {name: {"method": name} for name in ("g-retriever", "two-stage", "age")}
 GRETPOOL = {"method": "g-retriever", "encoder_relu": True}
 POOLERS = {
     "randk": {**GRETPOOL, "pooler": "randk"},
@@ -55,16 +55,11 @@ class Plan(NamedTuple):
 
 
 STUDIES = {
-    "methods": Plan("methods", MAIN, 3, {}),
+    "methods": Plan("methods", MAIN | {"constant": {"method": "constant"}}, 3, {}),
     "methods-alone": Plan("methods-alone", MAIN, 3, {"text": False}),
     "variants": Plan("variants", VARIANTS, 1, {"method": "g-retriever"}),
-    "later": Plan(
-        "later",
-        LATER | POOLERS,
-        1,
-        {"text": False},
-    ),
-    "age": Plan("methods-alone", ABLATIONS, 2, {"method": "age", "text": False}),
+    "later": Plan("later", LATER | POOLERS, 1, {"text": False}),
+    "age": Plan("methods-alone", ABLATIONS, 1, {"method": "age", "text": False}),
     # This model is five times slower, so it gets fewer steps and fewer audited examples.
     "larger": Plan(
         "larger",
