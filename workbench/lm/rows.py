@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, get_args
 
 from jaxtyping import Float
 from torch import Tensor
@@ -12,12 +11,11 @@ from workbench.core.arguments import use_python_numbers
 from workbench.core.errors import check_choice, check_counts
 from workbench.core.identity import fingerprint, tensor_fingerprint
 from workbench.lm.lora import Adapter
+from workbench.lm.token_places import TOKEN_PLACES, TokensAt
 
 # Every prompt position belongs to exactly one of these, unless the prompt ends on its question or
 # on a soft token.
 PROMPT_PARTS = ("soft_token", "evidence", "question", "template", "last_prompt")
-TokensAt = Literal["start", "end"]
-TOKEN_PLACES = get_args(TokensAt)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from workbench.core.errors import WorkbenchError, check_choice, check_counts, ch
 from workbench.core.hub import full_name
 from workbench.data.embeddings import DEFAULT_TEXT_ENCODER
 from workbench.data.evidence import EVIDENCE, EvidenceName
-from workbench.lm.rows import TOKEN_PLACES, TokensAt
+from workbench.lm.token_places import TOKEN_PLACES, TokensAt
 
 # By default, a soft token's loss and NLL cover this many tokens of the gold answers.
 MAX_ANSWER_TOKENS = 64
