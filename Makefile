@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lab test quick test-oldest model-types gpu-check lint format docs results bench artifacts check-wheel check-git
+.PHONY: install demo lab test quick test-oldest model-types gpu-check lint format docs gallery results bench artifacts check-wheel check-git
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ lab: $(INSTALLED)
 # The manual as a site. Open build/docs/index.html.
 docs: $(INSTALLED)
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+gallery: $(INSTALLED)
+	$(BIN)/python docs/draw_gallery.py
 
 # The tables of soft-token methods in docs/results.md. Give your own data as DATA=path.
 DATA ?= demo

@@ -18,15 +18,15 @@ RECIPES = {
     "without-text": ("g-retriever", {"text": False}),
     "virtual-nodes": ("g-retriever", {"text": False, "pooler": "virtual"}),
     "two-stage": ("two-stage", {"text": False}),
-    "age": ("age", {"text": False, "form": "0.1.0"}),
+    "age": ("age", {"text": False}),
 }
 ON_CITIES = ("g-retriever", "grounded")
 # Weights are large, so only those that a notebook runs are kept.
 SHIPPED = [
-    *(f"audits/{name}" for name in (*RECIPES, "parametric")),
+    *(f"audits/{name}" for name in (*RECIPES, "countries")),
     *(f"audits/cities-{method}" for method in ON_CITIES),
     *(f"models/{name}" for name in ("with-text", "without-text", "age")),
-    "bank",
+    "country-bank",
 ]
 _LEFT_OUT = shutil.ignore_patterns(".*", "report.html", "outcomes", "bank", "hypernetwork-*")
 
@@ -47,11 +47,11 @@ def city_runs() -> None:
 
 
 def parametric_runs() -> None:
-    """The audit of `workbench parametric demo`, and a bank for its first question."""
-    lm, data = wb.load_model(CHAT_MODEL, device="cpu"), wb.load_data("demo").sample_groups(32)
-    tasks = {name: wb.load_data(f"demo-{name}") for name in ("claims", "slots")}
-    wb.audit_parametric(lm, data, transfer=tasks, out=WORK / "audits/parametric")
-    wb.parameterize(lm, data[0].passages[:3], out=WORK / "bank")
+    """On countries, of which the model knows half, and a bank for the first one's two passages."""
+    lm, data = wb.load_model(CHAT_MODEL, device="cpu"), wb.load_data("demo-countries")
+    tasks = {"slots": wb.load_data("demo-countries-slots")}
+    wb.audit_parametric(lm, data, transfer=tasks, out=WORK / "audits/countries")
+    wb.parameterize(lm, data[0].passages, out=WORK / "country-bank")
 
 
 def ship() -> None:

@@ -34,7 +34,7 @@ env/bin/workbench lab --no-browser --port "$port" 2>lab.log &
 curl --silent --show-error --fail --retry 60 --retry-delay 1 --retry-connrefused --noproxy '*' \
     --header "Authorization: token $JUPYTER_TOKEN" "http://127.0.0.1:$port/api/contents" 2>>lab.log |
     grep -o '"name": "01-[^"]*"' || { cat lab.log && exit 1; }
-# The first and last notebooks use the explorers and the export, and so all of the package's data files.
-PATH="$work/env/bin:$PATH" jupyter execute workbench-course/notebooks/{01,10}-*.ipynb
+# These two notebooks use the explorers and the export, and so all of the package's data files.
+PATH="$work/env/bin:$PATH" jupyter execute workbench-course/notebooks/{01,09}-*.ipynb
 ls workbench-course/notebooks/figures/effects.pdf
 echo "The $1 install works."

@@ -29,8 +29,10 @@ def test_the_manifest_lists_every_file_and_they_are_small():
 )
 def test_an_audit_is_of_the_demo_world(name):
     audit = wb.load_audit(ARTIFACTS / name)
-    demo = wb.load_data("demo-cities" if "cities" in name else "demo")
-    predictions = audit.arms.predictions if name.endswith("parametric") else audit.predictions
+    demo = wb.load_data(
+        next((f"demo-{world}" for world in ("cities", "countries") if world in name), "demo")
+    )
+    predictions = audit.arms.predictions if name.endswith("countries") else audit.predictions
     assert predictions["question"].tolist() == [demo[key].question for key in predictions["id"]]
 
 
@@ -74,22 +76,40 @@ def test_the_with_text_run_keeps_its_score_under_the_dtype_that_a_gpu_is_given(m
 def test_stored_adapters_give_the_stored_answers():
     lm, bank = (
         wb.load_model(MANIFEST["models"][1], device="cpu"),
-        wb.load_adapters(ARTIFACTS / "bank"),
+        wb.load_adapters(ARTIFACTS / "country-bank"),
     )
-    stored = wb.load_audit(ARTIFACTS / "audits/parametric").arms.predictions
-    example = wb.load_data("demo")[stored["id"][0]]
+    stored = wb.load_audit(ARTIFACTS / "audits/countries").arms.predictions
+    example = wb.load_data("demo-countries")[stored["id"][0]]
     stored = stored[stored["id"] == example.id].set_index("condition").loc[["vanilla", "p_rag"]]
     adapters = bank.of(example.passages[:3])
     rows = [wb.adapters.question_row(example, adapters=own) for own in ((), adapters)]
     found = lm.run(rows, max_new_tokens=16)
     np.testing.assert_allclose(found["nll"], stored["nll"], atol=0.05)
     assert found["output"].tolist() == stored["output"].tolist()
+    # Notebook 10's last example: each question is likeliest under the adapter of its own passage.
+    rows = [
+        wb.adapters.question_row(asked, adapters=bank.of([passage]))
+        for asked in wb.load_data("demo-countries")[:2]
+        for passage in asked.passages
+    ]
+    assert (np.diff(lm.run(rows, max_new_tokens=1)["nll"].to_numpy().reshape(2, 2)) > 0).all()
 
 
+def test_the_shipped_runs_show_what_the_notebooks_say_of_them():
+    audits = {path.name: wb.load_audit(path) for path in (ARTIFACTS / "audits").iterdir()}
+    assert audits["with-text"].verdict.label == "graph-ignored"
+    assert not audits["age"].verdict.conclusive
+    assert audits["cities-grounded"].verdict.binds
+    countries = audits["countries"]
+    noise = countries.stress["noise"].table.set_index("condition")
+    assert (noise.loc[["t_rag/all", "pt_rag/all"], "delta_high"] < 0).all()
+    assert countries.stress["transfer"].table.set_index("condition").loc["p_rag", "score"] == 0
+    assert len(countries.pks.tokens[0]) > 1
+
+
+@pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 def test_an_audit_of_the_first_release_gets_a_doubt_and_advice():
-    weak, used = (
-        wb.load_audit(ARTIFACTS / "audits" / name).verdict for name in ("age", "without-text")
-    )
-    assert (weak.conclusive, used.conclusive, used.follows) == (False, True, None)
-    assert "best fixed answer" in weak.doubt
-    assert used.advice.endswith("\nwb.audit(model)")
+    verdict = wb.load_audit(Path(__file__).with_name("formats") / "v1/audit").verdict
+    assert (verdict.conclusive, verdict.follows) == (False, None)
+    assert "best fixed answer" in verdict.doubt
+    assert "wb.train('grounded'" in verdict.advice

@@ -56,6 +56,7 @@ def test_a_pages_python_runs(page, hub, model, audit, toy, tmp_path, monkeypatch
     for owner in hub.iterdir():
         Path(owner.name).symlink_to(owner)
     write_statements(Path("truth"))
+    Path("artifacts").symlink_to(ROOT / "artifacts")
     # What the README defines, and the other pages take for granted.
     names = {
         "wb": wb,

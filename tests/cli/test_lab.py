@@ -33,7 +33,7 @@ def test_a_copy_of_the_course_opens_and_keeps_edits(started, tmp_path, monkeypat
     assert f"Kept your {edited.name}." in capsys.readouterr().err
     assert f"--ServerApp.root_dir={tmp_path / 'notebooks'}" in started[1]
     assert wb.load_audit(tmp_path / "artifacts/audits/with-text").verdict.label
-    assert len(wb.load_adapters(tmp_path / "artifacts/bank")) == 3
+    assert len(wb.load_adapters(tmp_path / "artifacts/country-bank")) == 2
     assert not list(tmp_path.rglob(".copying-*"))
 
 

@@ -57,7 +57,7 @@ import json
 
 stored = {str(ROOT / "artifacts/audits")!r}
 audits = {{name: wb.load_audit(f"{{stored}}/{{name}}") for name in ("with-text", "without-text", "age")}}
-parametric = wb.load_audit(f"{{stored}}/parametric")
+parametric = wb.load_audit(f"{{stored}}/countries")
 sites = {{name: embed([name + own.id for own in data]) for name in "abc"}}
 sweep = probes.sweep(sites, [own.meta["$k$"] for own in data], permutations=0)
 cache = wb.as_cache(sites)

@@ -310,7 +310,7 @@ STORED = f"""
 import pandas as pd
 
 stored = {str(ROOT / "artifacts/audits")!r}
-audits = {{name: wb.load_audit(f"{{stored}}/{{name}}") for name in ("with-text", "parametric")}}
+audits = {{name: wb.load_audit(f"{{stored}}/{{name}}") for name in ("with-text", "countries")}}
 ids = audits["with-text"].examples.ids
 films = [(f"The Film Number {{n}}", "starred_actors", f"Wilma Actor {{n % 5}}") for n in range(14)]
 crowded = [replace(data[30], graph=wb.Graph.from_triples(films)), data[31]]
@@ -325,8 +325,8 @@ FITTED = {
     "live": "model, data=crowded, candidates=['a long candidate answer of many words'], edit={'node': 1, 'to': 'x'}",
     "cache": "wb.as_cache(sites, labels=pd.DataFrame(columns)), curve=True",
     "sweeps": "dict.fromkeys(['kind', 'a long name of a target'], probes.sweep(sites, kinds, permutations=0))",
-    "similarity": "audits['parametric']",
-    "pks": "audits['parametric'], part='pks'",
+    "similarity": "audits['countries']",
+    "pks": "audits['countries'], part='pks'",
 }
 
 
