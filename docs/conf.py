@@ -20,3 +20,7 @@ toc_object_entries_show_parents = "hide"
 add_module_names = False
 # Curly quotes would spoil code such as "g-retriever" in a docstring's prose.
 smartquotes = False
+# scikit-learn adds these to every estimator, with links into its own manual.
+autodoc_default_options = {
+    "exclude-members": "set_fit_request,set_predict_request,set_score_request,set_transform_request"
+}
