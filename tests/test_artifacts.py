@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import workbench as wb
+from workbench.analysis.results.advice import Findings, advise
 
 ARTIFACTS = Path(__file__).parents[1] / "artifacts"
 MANIFEST = json.loads((ARTIFACTS / "manifest.json").read_bytes())
@@ -113,3 +114,12 @@ def test_an_audit_of_the_first_release_gets_a_doubt_and_advice():
     assert (verdict.conclusive, verdict.follows) == (False, None)
     assert "best fixed answer" in verdict.doubt
     assert "wb.train('grounded'" in verdict.advice
+
+
+@pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
+def test_a_used_token_of_the_first_release_is_sent_to_the_edit_tests():
+    audit = wb.load_audit(Path(__file__).with_name("formats") / "v1/audit")
+    found = Findings(audit.setup, True, audit.history, audit.edits, True, False, None, None)
+    why, call = advise(found).splitlines()
+    assert why.startswith("# Audit again")
+    assert call.startswith("wb.audit(model")
