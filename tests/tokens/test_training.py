@@ -194,6 +194,12 @@ def test_the_paper_preset_has_the_papers_sizes():
     assert resolve_settings("g-retriever", "cpu", True, 0, {"max_steps": 500}).epochs == 500
 
 
+def test_age_without_text_is_not_stopped_while_its_decoder_catches_up():
+    age = resolve_settings("age", "cpu", False, 0, {})
+    assert age.patience * age.validate_every >= age.max_steps
+    assert resolve_settings("age", "cpu", False, 0, {"form": "0.1.0"}).patience == 3
+
+
 def test_both_graph_formats():
     graph = wb.Graph(("Up", "1982", "a, b", "lone"), ((0, "release_year", 1), (0, "tag", 2)))
     assert graph_text(graph, "triples") == "Up: release year 1982; tag a, b\nlone"

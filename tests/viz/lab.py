@@ -137,6 +137,12 @@ class Notebook:
             [name, arguments],
         )
 
+    def change_theme(self, name):
+        """Until a theme has loaded, JupyterLab ignores a request for the one that it is leaving."""
+        self.command("apputils:change-theme", theme=name)
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
     def start(self, source):
         """Start the source in a new last cell, and give that cell."""
         place = self.page.evaluate(

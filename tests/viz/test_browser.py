@@ -371,14 +371,13 @@ def test_a_map_follows_the_dark_theme(notebook):
     shown = notebook.explore("wb.explore(wb.geometry(tokens(data)), example=3)")
     title, canvas = shown.plot.locator(".xtitle"), shown.box.locator(".wb-canvas")
     expect(title).to_have_css("fill", "rgb(0, 0, 0)")
-    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    notebook.change_theme("JupyterLab Dark")
     try:
         expect(title).to_have_css("fill", "rgb(255, 255, 255)")
         expect(canvas).to_have_css("background-color", "rgb(17, 17, 17)")
     finally:
-        notebook.command("apputils:change-theme", theme="JupyterLab Light")
+        notebook.change_theme("JupyterLab Light")
     expect(title).to_have_css("fill", "rgb(0, 0, 0)")
-    notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
 
 def test_a_swipe_leaves_a_figure_alone_and_a_tap_opens_a_point(notebook):

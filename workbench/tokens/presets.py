@@ -21,6 +21,9 @@ _PAPER = {
     "max_validation": None,
     "patience": 2,
 }
+# AGE is validated on its decoder, which lags behind a target that is still learning. So the validation
+# loss can rise for a while before it falls, and this patience lasts for all 400 steps.
+_AGE_WITHOUT_TEXT = {"patience": 8}
 _AGE_PAPER = {"layers": 2, "learning_rate": 1e-4, "patience": 3}
 _AMAR = {"lora": True, "lora_on": "ffn", "lora_alpha": 32.0, "prompt_tokens": 4}
 _AMAR_PAPER = {"prompt_tokens": 16, "learning_rate": 5e-5, "batch_size": 16, "epochs": 8}
@@ -86,6 +89,8 @@ def preset_values(
             values["patience"] = 2
     else:
         values = ({} if text else _CPU_WITHOUT_TEXT) | always | on_cpu
+        if method == "age" and not text and overrides.get("form") != FIRST_FORM:
+            values |= _AGE_WITHOUT_TEXT
     if method == "grounded" and overrides.get("pooler", "attention") == "attention":
         values |= _GROUNDED_ATTENTION
     # Whichever of the two is set, the preset's other must not cut it short unnoticed.

@@ -99,10 +99,13 @@ class Stage extends HTMLElement {
     this.controls = new Map();
     this.bulk = new Map();
     this.state = this.source = this.plot = this.nextFocus = this.drawn = null;
-    this.observers = [new MutationObserver(() => this.refresh()), new ResizeObserver(() => this.refresh())];
+    const refresh = () => this.refresh();
+    // JupyterLab hides the page when its theme changes, and shows it again in the next frame. That is too brief for a resize.
+    const refreshOnceShown = () => requestAnimationFrame(refresh);
+    this.observers = [new MutationObserver(refresh), new ResizeObserver(refresh), new MutationObserver(refreshOnceShown)];
     this.observers[0].observe(this.root, { childList: true, subtree: true });
-    this.observers[0].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
     this.observers[1].observe(this);
+    this.observers[2].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
     this.onclick = (event) => {
       const link = event.target.closest("[data-settings]");
       if (!link) return;
