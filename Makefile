@@ -43,8 +43,8 @@ check-wheel check-git:
 	PYTHON=$(PYTHON) tests/check_install.sh $(subst check-,,$@)
 
 # Tiny models gain nothing from threads, so two processes of one thread each are faster.
-# With worksteal, an idle process takes over notebooks that wait for the other.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+# tests/conftest.py sets the groups.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 QUICK := -m "not slow" tests/lm tests/probes tests/formats tests/test_public_api.py \
 	tests/analysis/test_audit.py tests/test_docstrings.py tests/store/test_manifest.py \
 	tests/data/test_loading.py tests/cli/test_inspect.py tests/viz/test_reports.py

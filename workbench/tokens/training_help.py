@@ -21,10 +21,9 @@ def _methods_with(setting: str) -> str:
     return f"Not for {', '.join(lacking)}." if lacking else ""
 
 
-def _own_defaults(method: str, preset: str) -> dict[str, Any]:
+def _own_defaults(method: str, preset: str, text: bool = True) -> dict[str, Any]:
     return {
         name: value
-        for text in (True, False)
         for name, value in preset_values(method, preset, text, {}).items()
         if (name, value) not in preset_values(_PLAIN_METHOD, preset, text, {}).items()
     }
@@ -47,6 +46,11 @@ def _other_defaults() -> dict[str, dict[str, Any]]:
             changes[f'method="{method}", preset="{preset}"'] = {
                 name: value for name, value in values.items() if name not in common
             }
+        changes[f'method="{method}", preset="cpu", text=False'] = {
+            name: value
+            for name, value in _own_defaults(method, "cpu", text=False).items()
+            if (name, value) not in own["cpu"].items()
+        }
     return {arguments: values for arguments, values in changes.items() if values}
 
 
