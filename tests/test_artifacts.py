@@ -119,7 +119,16 @@ def test_an_audit_of_the_first_release_gets_a_doubt_and_advice():
 @pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 def test_a_used_token_of_the_first_release_is_sent_to_the_edit_tests():
     audit = wb.load_audit(Path(__file__).with_name("formats") / "v1/audit")
-    found = Findings(audit.setup, True, audit.history, audit.edits, True, False, None, None)
+    found = Findings(
+        setup=audit.setup,
+        is_audit=True,
+        history=audit.history,
+        edits=audit.edits,
+        used=True,
+        used_without_text=False,
+        weak=None,
+        unsure=None,
+    )
     why, call = advise(found).splitlines()
     assert why.startswith("# Audit again")
     assert call.startswith("wb.audit(model")
