@@ -40,7 +40,9 @@ def match_sites(patterns: str | Iterable[str], known: Sequence[str]) -> list[str
     """The known sites that the names or wildcards select, in the model's order."""
     chosen: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        matches = [site for site in known if fnmatchcase(site, pattern)]
+        # Every batch names each of its sites in full, which needs no search.
+        among = [pattern] if pattern in known else known
+        matches = [site for site in among if fnmatchcase(site, pattern)]
         if not matches:
             refuse_lacking_site(pattern, known)
             raise unknown_name("site", pattern, known)

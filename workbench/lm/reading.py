@@ -145,7 +145,8 @@ def read_batch(
                 activation[cells[part]].float().split([len(places) for places in columns[part]])
             )
             readings[site, part] = [
-                (states.mean(dim=0, keepdim=True) if mean else states).cpu() for states in values
+                (states.mean(dim=0, keepdim=True) if mean and len(states) != 1 else states).cpu()
+                for states in values
             ]
         if len(readings) == len(sites) * len(parts):
             raise _AllRead
