@@ -12,9 +12,10 @@ from benchmarks.speed.whole_job import WholeJob
 from workbench.lm.cpu_bfloat16 import is_native
 
 _RELEASE = f"{RELEASE}, float32"
-_BFLOAT16 = "ours in bfloat16"
-# About a tenth of the demo's default run, with each part in proportion. With under 20 audited
-# examples the probes lie at the edge of significance, where two releases need not agree.
+_NO_EDITS = "ours without the edit tests"
+_BFLOAT16 = "ours in bfloat16, without the edit tests"
+# About a tenth of the demo's default run. With under 20 audited examples the probes lie at the
+# edge of significance, where two releases need not agree.
 _JOB = WholeJob(
     "HuggingFaceTB/SmolLM2-360M-Instruct", "float32", steps=12, validated=32, audited=24
 )
@@ -22,9 +23,14 @@ _JOB = WholeJob(
 
 def job(scratch: Path) -> Job:
     source = released_source(scratch)
-    sides = {OURS: _JOB.run_with, _RELEASE: lambda: _JOB.run_with(source)}
+    no_edits = replace(_JOB, skip_edit_tests=True)
+    sides = {
+        OURS: _JOB.run_with,
+        _NO_EDITS: no_edits.run_with,
+        _RELEASE: lambda: _JOB.run_with(source),
+    }
     if is_native():
-        sides[_BFLOAT16] = replace(_JOB, dtype="bfloat16").run_with
+        sides[_BFLOAT16] = replace(no_edits, dtype="bfloat16").run_with
     return Job(
         "Training and audit",
         f"SmolLM2-360M, {_JOB.steps} steps, {_JOB.audited} examples",
@@ -33,7 +39,7 @@ def job(scratch: Path) -> Job:
         warm_up=False,
         most_rounds=2,
         measure=as_reported,
-        more_ratios=((_RELEASE, _BFLOAT16),) if is_native() else (),
+        more_ratios=tuple((_RELEASE, side) for side in (_NO_EDITS, _BFLOAT16) if side in sides),
     )
 
 

@@ -3,9 +3,11 @@
 import json
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import workbench as wb
 from benchmarks.speed.fresh_process import REPOSITORY, run_module
@@ -14,13 +16,17 @@ from benchmarks.speed.timing import measure, peak_resident_bytes
 
 @dataclass(frozen=True)
 class WholeJob:
-    """G-Retriever on the demo. All other settings are the defaults, such as batches of 8."""
+    """G-Retriever on the demo. All other settings are the defaults, such as batches of 8.
+
+    `skip_edit_tests` leaves the conditions that release 0.1.0 ran, and cannot be used with it.
+    """
 
     model: str
     dtype: str
     steps: int
     validated: int
     audited: int
+    skip_edit_tests: bool = False
 
     def run_with(self, source: Path = REPOSITORY) -> dict[str, Any]:
         """What `_outcome` finds with the packages in `source`."""
@@ -36,7 +42,9 @@ class WholeJob:
             options = {"max_steps": self.steps, "max_validation": self.validated}
             return wb.audit(wb.train("g-retriever", lm, data, **options), limit=self.audited)
 
-        audit, seconds, added = measure(work)
+        no_edits = patch("workbench.analysis.channels.plan.quick_edit_count", return_value=0)
+        with no_edits if self.skip_edit_tests else nullcontext():
+            audit, seconds, added = measure(work)
         return {
             "package": wb.__file__,
             "dtype": self.dtype,
