@@ -218,3 +218,24 @@ def test_an_audit_in_bfloat16_agrees_with_float32(train_tiny):
     exact, coarse = audits
     assert coarse.verdict.label == exact.verdict.label
     np.testing.assert_allclose(coarse.predictions.nll, exact.predictions.nll, atol=0.05)
+
+
+def test_a_model_whose_attention_scores_overflow_float16_loads_without_its_patterns():
+    """As pythia-70m's do, in the eager kernel alone."""
+    hf_model = tiny_hf_model("gpt_neox")
+    heads = hf_model.config.num_attention_heads
+    with torch.no_grad():
+        bias = hf_model.gpt_neox.layers[0].attention.query_key_value.bias.view(heads, 3, -1)
+        bias[:, :2, -1] = 300  # In each query and key, where no rotation reaches.
+    exact = wb.load_model(copy.deepcopy(hf_model), tokenizer=tiny_tokenizer())
+    with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):  # It is coarse.
+        lm = wb.load_model(hf_model, tokenizer=tiny_tokenizer(), dtype="float16")
+    assert lm.sites == exact.sites
+    ids = torch.tensor([lm.tokenizer("the red box").input_ids])
+    with torch.no_grad():
+        expected = lm.hf_model(ids, output_hidden_states=True).hidden_states[1][:, -1].float()
+    site = "blocks.0.hook_resid_post"
+    assert wb.capture(lm, ["the red box"], site)[site] == pytest.approx(expected.numpy(), abs=1e-2)
+    assert len(wb.capture(exact, ["the red box"], "blocks.0.attn.hook_pattern")) == heads
+    with pytest.raises(wb.WorkbenchError, match="overflow float16"):
+        wb.capture(lm, ["the red box"], "blocks.0.attn.hook_pattern")

@@ -54,7 +54,9 @@ def named_inner_sites(lm: Backbone, pattern: str) -> list[str]:
         elif kind == PATTERN or parts.head_mixer:
             known += [f"blocks.{layer}.{kind}.{head}" for head in range(parts.heads)]
     if not known:
-        raise WorkbenchError(f"This model has no site {pattern!r}: {_LACKING[kind]}.")
+        overflow = kind != MID and lm.dtype == torch.float16
+        advice = " Its attention scores may overflow float16: try dtype='float32'." * overflow
+        raise WorkbenchError(f"This model has no site {pattern!r}: {_LACKING[kind]}.{advice}")
     all_heads = kind != MID and pattern.endswith(kind.rpartition(".")[2])
     return match_sites(pattern + ".*" * all_heads, known)
 

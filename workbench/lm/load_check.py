@@ -55,8 +55,11 @@ def _first_passes(lm: Backbone) -> tuple[Trials, list[Call], Tensor]:
     try:
         trials = Trials(lm)
         ids = torch.tensor(trials.texts, device=lm.device)
-        with eager_attention(lm.hf_model), recording_calls(lm.hf_model) as calls:
-            logits = lm.hf_model(input_ids=ids, use_cache=False).logits.float().cpu()
+        with eager_attention(lm.hf_model):
+            calls, logits = _recorded_pass(lm, ids)
+        if not logits.isfinite().all():
+            # Pythia's attention scores overflow float16, except in the fused kernel.
+            calls, logits = _recorded_pass(lm, ids)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
@@ -68,6 +71,11 @@ def _first_passes(lm: Backbone) -> tuple[Trials, list[Call], Tensor]:
             f"{lm.name} gives NaN or infinite logits in {lm.dtype}. Try dtype='float32'."
         )
     return trials, calls, logits
+
+
+def _recorded_pass(lm: Backbone, ids: Tensor) -> tuple[list[Call], Tensor]:
+    with recording_calls(lm.hf_model) as calls:
+        return calls, lm.hf_model(input_ids=ids, use_cache=False).logits.float().cpu()
 
 
 def _blocks_path(lm: Backbone, calls: Sequence[Call], paths: Paths) -> str:
