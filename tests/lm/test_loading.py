@@ -1,10 +1,15 @@
+import copy
+from unittest.mock import Mock
+
 import pytest
 import torch
 from transformers import AutoModel
 
 import workbench as wb
 from tests.tiny import FAMILIES, tiny_hf_model, tiny_lm, tiny_tokenizer
+from workbench.core import identity
 from workbench.core.hub import loading_from_hub
+from workbench.core.identity import tensor_fingerprint
 from workbench.lm.model_identity import checkpoint_id, model_provenance
 
 ROW = wb.Row(question="what colour", answer="red")
@@ -68,6 +73,27 @@ def test_provenance_changes_with_any_weight_and_under_hooks():
         assert model_provenance(lm) != model_provenance(lm)
     lm._blocks[1].mlp.up_proj.weight.data[3, 3] += 1e-6
     assert model_provenance(lm) != before
+
+
+def test_weights_that_were_seen_before_keep_their_sha256_without_its_cost(monkeypatch):
+    weights = tiny_hf_model("llama", seed=4711).state_dict()
+    sha256 = Mock(wraps=identity.tensor_fingerprint)
+    monkeypatch.setattr(identity, "tensor_fingerprint", sha256)
+    found, expected = [], []
+    for _ in range(4):  # Two swapped rows leave every sum as it was, and a second swap undoes it.
+        head = weights["lm_head.weight"]
+        head[[0, 1]] = head[[1, 0]]
+        found.append(identity.weights_fingerprint(weights))
+        expected.append(tensor_fingerprint(weights))
+    assert found == expected
+    assert len(set(found)) == sha256.call_count == 2
+
+
+def test_provenance_changes_with_a_word_added_to_the_tokenizer():
+    lm = wb.load_model(tiny_hf_model("llama"), tokenizer=copy.deepcopy(tiny_tokenizer()))
+    before = model_provenance(lm)["tokenizer"]
+    lm.tokenizer.add_tokens(["<new>"])
+    assert model_provenance(lm)["tokenizer"] != before
 
 
 def test_bad_models_are_refused_with_the_cause(tmp_path, text_encoder):

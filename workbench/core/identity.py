@@ -6,14 +6,17 @@ its inputs whole, as in {"model": lm, "examples": examples}, and never picks out
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xxhash import xxh3_128
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_fingerprints_of_weights: dict[bytes, str] = {}
 
 
 def identity_of(value: Any) -> Any:
@@ -49,14 +52,30 @@ def bytes_fingerprint(chunks: Iterable[bytes | memoryview]) -> str:
 
 def tensor_fingerprint(tensors: Mapping[str, "Tensor"]) -> str:
     """A hash of every name, shape and value, so that one changed weight changes it."""
+    return bytes_fingerprint(_tensor_bytes(tensors))
+
+
+def weights_fingerprint(weights: Mapping[str, "Tensor"]) -> str:
+    """The `tensor_fingerprint` of a whole model, which is asked for again and again.
+
+    Stored work has the SHA-256, which takes seconds. So every byte is first read by a much quicker
+    hash, and the SHA-256 is computed only for bytes that this process has not seen before.
+    """
+    quick = xxh3_128()
+    for chunk in _tensor_bytes(weights):
+        quick.update(chunk)
+    if (seen := quick.digest()) not in _fingerprints_of_weights:
+        _fingerprints_of_weights[seen] = tensor_fingerprint(weights)
+    return _fingerprints_of_weights[seen]
+
+
+def _tensor_bytes(tensors: Mapping[str, "Tensor"]) -> Iterator[bytes | memoryview]:
     import torch
 
-    def chunks(name: str) -> tuple[bytes, memoryview]:
+    for name in sorted(tensors):
         tensor = tensors[name].detach().cpu().contiguous()
-        heading = f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode()
-        return heading, tensor.reshape(-1).view(torch.uint8).numpy().data
-
-    return bytes_fingerprint(chunk for name in sorted(tensors) for chunk in chunks(name))
+        yield f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode()
+        yield tensor.reshape(-1).view(torch.uint8).numpy().data
 
 
 def sketch(values: Any) -> list[float]:

@@ -5,6 +5,7 @@ import math
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError, warn
 from workbench.core.hub import revision_advice
-from workbench.core.identity import fingerprint, sketch, tensor_fingerprint
+from workbench.core.identity import fingerprint, sketch, tensor_fingerprint, weights_fingerprint
 from workbench.lm.backbone import Backbone
 from workbench.lm.casting import changed_buffers
 from workbench.lm.config_limits import text_config
@@ -152,9 +153,9 @@ def model_provenance(lm: Backbone) -> dict[str, Any]:
     weights = {f"{place:06d}": weight for place, weight in enumerate(_weights(lm))}
     buffers = changed_buffers(lm.hf_model, lm._stock_buffers)
     record = {
-        "weights": tensor_fingerprint(weights),
+        "weights": weights_fingerprint(weights),
         "config": {key: value for key, value in config.items() if key not in _NOT_BEHAVIOUR},
-        "tokenizer": fingerprint(sorted(lm.tokenizer.get_vocab().items())),
+        "tokenizer": _vocabulary_fingerprint(frozenset(lm.tokenizer.get_vocab().items())),
         "template": asdict(lm._prompter.template),
         "start_token": lm._prompter.start_token,
         "sample_ids": lm._prompter.behaviour,
@@ -173,6 +174,11 @@ def model_provenance(lm: Backbone) -> dict[str, Any]:
     # These show a replaced module, class or `forward`. In float32, so that machines agree on them.
     sample = sample_log_probabilities(lm, lm.hf_model, widened=lm.dtype.itemsize < 4)
     return {**record, "outputs": {"on a sample text": sketch(sample)}}
+
+
+@lru_cache(maxsize=1)
+def _vocabulary_fingerprint(entries: frozenset[tuple[str, int]]) -> str:
+    return fingerprint(sorted(entries))
 
 
 def check_adapters(lm: Backbone, adapters: Iterable[Adapter]) -> None:
