@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from probes._class_tasks import Accuracy
 from probes._resampling import sum_by_group
-from probes._scaling import mean_and_gain
+from probes._scaling import centred
 from probes._tasks import Task
 
 # Distances are taken from a sample of the rows, in a random projection, so the cost is linear.
@@ -92,9 +92,9 @@ def _codes_within_rounding(features: Float[np.ndarray, "n d"]) -> Int[np.ndarray
 
 def _sketch(features: np.ndarray, width: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
     """A random projection of the standardised features, and how many of those vary."""
-    mean, gain = mean_and_gain(features)
+    offsets, _, gain = centred(features)
     directions = rng.normal(size=(len(gain), width))
-    return (features - mean) @ (directions * gain[:, None]), int((gain > 0).sum())
+    return offsets @ (directions * gain[:, None]), int((gain > 0).sum())
 
 
 def _is_flat(sketch: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ from probes._attention import AttentionProbe
 from probes._class_tasks import Accuracy, Auroc
 from probes._estimators import LogisticProbe, MassMeanProbe, MLPProbe
 from probes._large_ridge import LargeSmoother, is_large
-from probes._ridge import Smoother
+from probes._ridge import SpectralSmoother
 from probes._scaling import standardize_split
 from probes._tasks import RowSets, Task, Totals
 from probes._tensors import without_tensors
@@ -65,7 +65,7 @@ class Model:
                 for weight in weights
             )
         if self.probe == "ridge":
-            factor = LargeSmoother if is_large(seen, self.penalties) else Smoother.factor
+            factor = LargeSmoother if is_large(seen, self.penalties) else SpectralSmoother.factor
             return _RidgeFit([factor(*view, self.penalties) for view in views])
         return _EstimatorFit(self, *next(iter(views)))
 
@@ -87,7 +87,7 @@ def make_model(probe: str, penalties: Sequence[float] | None, seed: int, task: T
 
 @dataclass(frozen=True)
 class _RidgeFit(Fit):
-    smoothers: list[Smoother | LargeSmoother]
+    smoothers: list[SpectralSmoother | LargeSmoother]
 
     def shifts(self, task: Task, train: np.ndarray) -> np.ndarray:
         values = task.targets.take(train, axis=1)

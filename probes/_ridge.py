@@ -19,38 +19,10 @@ class Smoother:
     # a row's position, and would otherwise break their ties.
     copies: Int[np.ndarray, " test"]
 
-    @classmethod
-    def factor(
-        cls,
-        seen: Float[np.ndarray, "train d"],
-        unseen: Float[np.ndarray, "test d"],
-        penalties: Float[np.ndarray, " penalty"],
-    ) -> "Smoother":
-        """Diagonalise the smaller Gram matrix of features centred on the training mean."""
-        copies = row_codes(unseen)
-        unseen = unseen[np.unique(copies, return_index=True)[1]]
-        primal = seen.shape[1] < len(seen)
-        spectrum, basis = np.linalg.eigh(seen.T @ seen if primal else seen @ seen.T)
-        projected = (unseen if primal else unseen @ seen.T) @ basis
-        # Directions without variance hold only rounding error, which a tiny penalty would amplify.
-        real = spectrum > spectrum[-1] * len(spectrum) * np.finfo(np.float64).eps
-        shrinkage = real[:, None] / (np.abs(spectrum)[:, None] + penalties)
-        decoder = shrinkage[:, :, None] * np.ascontiguousarray(projected.T)[:, None, :]
-        return cls((seen, basis) if primal else (basis,), decoder, copies)
-
     @property
     def outputs(self) -> int:
         """Predictions per target: one for each penalty and held-out row."""
         return self.decoder.shape[1] * len(self.copies)
-
-    def compact(self) -> "Smoother":
-        """The same map in float32 and in its cheapest form, for many permutations."""
-        encoder = reduce(np.matmul, self.encoders).astype(np.float32)
-        decoder = self.decoder.astype(np.float32)
-        (train, rank), outputs = encoder.shape, decoder[0].size
-        if rank * (train + outputs) < train * outputs:
-            return Smoother((encoder,), decoder, self.copies)
-        return Smoother((), np.tensordot(encoder, decoder, axes=1), self.copies)
 
     def encode(self, values: Float[np.ndarray, "*batch train"]) -> Float[np.ndarray, "*batch rank"]:
         flat = reduce(np.matmul, self.encoders, values.reshape(-1, values.shape[-1]))
@@ -67,3 +39,47 @@ class Smoother:
         self, values: Float[np.ndarray, "*batch train"]
     ) -> Float[np.ndarray, "*batch penalty test"]:
         return self.decode(self.encode(values))
+
+
+@dataclass(frozen=True)
+class SpectralSmoother:
+    """The map of a `Smoother` in float64, for a few targets. The penalties share one decoder."""
+
+    encoders: tuple[np.ndarray, ...]
+    shrinkage: Float[np.ndarray, "penalty rank"]
+    decoder: Float[np.ndarray, "rank distinct"]
+    copies: Int[np.ndarray, " test"]
+
+    @classmethod
+    def factor(
+        cls,
+        seen: Float[np.ndarray, "train d"],
+        unseen: Float[np.ndarray, "test d"],
+        penalties: Float[np.ndarray, " penalty"],
+    ) -> "SpectralSmoother":
+        """Diagonalise the smaller Gram matrix of features centred on the training mean."""
+        copies = row_codes(unseen)
+        if copies.max() + 1 < len(unseen):
+            unseen = unseen[np.unique(copies, return_index=True)[1]]
+        primal = seen.shape[1] < len(seen)
+        spectrum, basis = np.linalg.eigh(seen.T @ seen if primal else seen @ seen.T)
+        decoder = basis.T @ (unseen.T if primal else seen @ unseen.T)
+        # Directions without variance hold only rounding error, which a tiny penalty would amplify.
+        real = spectrum > spectrum[-1] * len(spectrum) * np.finfo(np.float64).eps
+        shrinkage = real / (np.abs(spectrum) + penalties[:, None])
+        return cls((seen, basis) if primal else (basis,), shrinkage, decoder, copies)
+
+    def compact(self) -> Smoother:
+        """The same map in float32 and in its cheapest form, for many permutations."""
+        encoder = reduce(np.matmul, self.encoders).astype(np.float32)
+        decoder = (self.shrinkage.T[:, :, None] * self.decoder[:, None, :]).astype(np.float32, "C")
+        (train, rank), outputs = encoder.shape, decoder[0].size
+        if rank * (train + outputs) < train * outputs:
+            return Smoother((encoder,), decoder, self.copies)
+        return Smoother((), np.tensordot(encoder, decoder, axes=1), self.copies)
+
+    def __call__(
+        self, values: Float[np.ndarray, "target train"]
+    ) -> Float[np.ndarray, "target penalty test"]:
+        codes = reduce(np.matmul, self.encoders, values)[:, None, :] * self.shrinkage
+        return np.tensordot(codes, self.decoder, axes=1).take(self.copies, axis=-1)

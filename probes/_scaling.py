@@ -8,11 +8,11 @@ def mean_and_gain(
     features: Float[np.ndarray, "n d"],
 ) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
     """Column means and inverse standard deviations in float64. A constant column has gain 0."""
-    _, shift, gain = _centred(features)
+    _, shift, gain = centred(features)
     return features[0] + shift, gain
 
 
-def _centred(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def centred(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features less their mean, that mean less the first row, and each column's gain."""
     # Offsets from one row are exact for identical values, which a rounded mean's are not.
     offsets = np.subtract(features, features[0], dtype=np.float64)
@@ -32,7 +32,7 @@ def standardize_split(
     features: Float[np.ndarray, "n d"], train: np.ndarray, test: np.ndarray
 ) -> tuple[Float[np.ndarray, "train d"], Float[np.ndarray, "test d"]]:
     """Both parts, on the scale of the training rows."""
-    seen, shift, gain = _centred(features[train])
+    seen, shift, gain = centred(features[train])
     unseen = np.subtract(features[test], features[train[0]], dtype=np.float64)
     unseen -= shift
     seen *= gain
