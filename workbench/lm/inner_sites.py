@@ -14,6 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.lm.anatomy import BlockParts
 from workbench.lm.backbone import Backbone
 from workbench.lm.batching import Batch
+from workbench.lm.config_limits import text_config
 from workbench.lm.factors import linear_shape
 from workbench.lm.hooks import layer_of, match_sites
 from workbench.lm.trunk import eager_attention
@@ -54,7 +55,8 @@ def named_inner_sites(lm: Backbone, pattern: str) -> list[str]:
         elif kind == PATTERN or parts.head_mixer:
             known += [f"blocks.{layer}.{kind}.{head}" for head in range(parts.heads)]
     if not known:
-        overflow = kind != MID and lm.dtype == torch.float16
+        attends = hasattr(text_config(lm.hf_model.config), "num_attention_heads")
+        overflow = kind != MID and attends and lm.dtype == torch.float16
         advice = " Its attention scores may overflow float16: try dtype='float32'." * overflow
         raise WorkbenchError(f"This model has no site {pattern!r}: {_LACKING[kind]}.{advice}")
     all_heads = kind != MID and pattern.endswith(kind.rpartition(".")[2])
