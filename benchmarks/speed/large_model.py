@@ -3,7 +3,6 @@
 import sys
 
 from benchmarks.speed.whole_job import WholeJob
-from workbench.lm.cpu_bfloat16 import is_native
 
 _MOST_BYTES = 6e9
 # Enough examples to fill the store of keys and values that wait to be decoded, several times.
@@ -13,9 +12,6 @@ _JOB = WholeJob(
 
 
 def main() -> None:
-    if not is_native():
-        print("The 1.7B model is left out: without bfloat16 instructions, it trains too slowly.")
-        return
     outcome = _JOB.run_with()
     print(
         f"{_JOB.model} in {_JOB.dtype}, {_JOB.steps} steps, {_JOB.audited} examples: "

@@ -13,7 +13,7 @@ from workbench.lm.cpu_bfloat16 import is_native
 
 _RELEASE = f"{RELEASE}, float32"
 _NO_EDITS = "ours without the edit tests"
-_BFLOAT16 = "ours in bfloat16, without the edit tests"
+_BFLOAT16 = f"ours in {'native' if is_native() else 'emulated'} bfloat16, without the edit tests"
 # About a tenth of the demo's default run. With under 20 audited examples the probes lie at the
 # edge of significance, where two releases need not agree.
 _JOB = WholeJob(
@@ -28,9 +28,8 @@ def job(scratch: Path) -> Job:
         OURS: _JOB.run_with,
         _NO_EDITS: no_edits.run_with,
         _RELEASE: lambda: _JOB.run_with(source),
+        _BFLOAT16: replace(no_edits, dtype="bfloat16").run_with,
     }
-    if is_native():
-        sides[_BFLOAT16] = replace(no_edits, dtype="bfloat16").run_with
     return Job(
         "Training and audit",
         f"SmolLM2-360M, {_JOB.steps} steps, {_JOB.audited} examples",
@@ -39,7 +38,7 @@ def job(scratch: Path) -> Job:
         warm_up=False,
         most_rounds=2,
         measure=as_reported,
-        more_ratios=tuple((_RELEASE, side) for side in (_NO_EDITS, _BFLOAT16) if side in sides),
+        more_ratios=((_RELEASE, _NO_EDITS), (_RELEASE, _BFLOAT16)),
     )
 
 

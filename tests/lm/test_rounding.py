@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from transformers import MambaConfig, MambaForCausalLM
 
 import workbench as wb
 from tests.tiny import FAMILIES, tiny_hf_model, tiny_tokenizer
@@ -109,7 +110,6 @@ def test_rounded_rotary_frequencies_are_named_and_edited_ones_are_kept():
 
 
 @pytest.mark.filterwarnings("ignore:.*too coarse")
-@pytest.mark.filterwarnings("ignore:.*reopens in its bfloat16")
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_a_run_reopens_in_its_stored_dtype_and_start(
     dtype, lm_folder, train_tiny, tmp_path, as_on_a_gpu
@@ -194,7 +194,7 @@ def test_asking_for_bfloat16_where_it_is_emulated_gets_a_note(
     monkeypatch.setattr(cpu_bfloat16, "is_native", lambda: native)
     folder = saved(tiny_hf_model("llama", initializer_range=0.05), tmp_path)
     wb.load_model(folder, dtype="bfloat16", device="cpu")
-    assert ("200 times slower" in capsys.readouterr().err) != native
+    assert ("saves memory but no time" in capsys.readouterr().err) != native
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_16_bits_are_called_slow_only_on_a_cpu_that_lacks_them(dtype, native, sl
     monkeypatch.setattr(cpu_bfloat16, "is_native", lambda: native)
     with warnings.catch_warnings(record=True, action="always") as seen:
         wb.load_model(tiny_hf_model("llama").to(dtype), tokenizer=tiny_tokenizer())
-    assert any("200 times slower" in str(warning.message) for warning in seen) == slow
+    assert any("saves no time" in str(warning.message) for warning in seen) == slow
 
 
 def test_an_audit_in_bfloat16_agrees_with_float32(train_tiny):
@@ -239,3 +239,12 @@ def test_a_model_whose_attention_scores_overflow_float16_loads_without_its_patte
     assert len(wb.capture(exact, ["the red box"], "blocks.0.attn.hook_pattern")) == heads
     with pytest.raises(wb.WorkbenchError, match="overflow float16"):
         wb.capture(lm, ["the red box"], "blocks.0.attn.hook_pattern")
+
+
+def test_overflow_is_not_blamed_in_a_model_without_attention():
+    config = MambaConfig(vocab_size=len(tiny_tokenizer()), hidden_size=16, num_hidden_layers=1)
+    torch.manual_seed(0)
+    lm = wb.load_model(MambaForCausalLM(config), tokenizer=tiny_tokenizer(), dtype="float16")
+    with pytest.raises(wb.WorkbenchError, match="has no site") as refusal:
+        wb.capture(lm, ["the red box"], "blocks.0.attn.hook_pattern")
+    assert "overflow" not in str(refusal.value)

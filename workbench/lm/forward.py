@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from workbench.lm.backbone import Backbone
 from workbench.lm.batch_adapters import BatchAdapters
 from workbench.lm.batching import Batch
-from workbench.lm.cpu_bfloat16 import attention_for_training
 from workbench.lm.hooks import Hook
 from workbench.lm.memory import recomputed
 from workbench.lm.prefix import Prefix, remembering_prefixes
 from workbench.lm.rows import Edit
+from workbench.lm.widening import quickest_kernels
 
 
 @contextmanager
@@ -55,16 +55,13 @@ def forward(
 
     @contextmanager
     def attached() -> Iterator[None]:
-        with (
-            adapters.attached(),
-            lm._points.attached(_edit_hooks(lm, batch), readers),
-            attention_for_training(lm, width),
-        ):
+        with adapters.attached(), lm._points.attached(_edit_hooks(lm, batch), readers):
             yield
 
     @contextmanager
     def for_recomputing() -> Iterator[None]:
-        with frozen(lm), attached():
+        kernels = quickest_kernels(lm.hf_model.get_input_embeddings().weight, width)
+        with frozen(lm), attached(), kernels:
             yield
 
     recompute = lm.gradient_checkpointing and torch.is_grad_enabled() and cache is None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from workbench.core.errors import WorkbenchError
 from workbench.lm.backbone import Backbone
+from workbench.lm.widening import quickest_kernels
 
 # Logits of this many words stay in a CPU's cache, which makes the unembedding about twice as fast.
 _TILE = 2048
@@ -29,7 +30,9 @@ def final_norm(lm: Backbone, residual: Float[Tensor, "... width"]) -> Float[Tens
 
 
 def unembed(lm: Backbone, hidden: Float[Tensor, "... width"]) -> Float[Tensor, "... vocabulary"]:
-    return _finished(lm, _in_turn(_modules(lm, lm._head.modules), hidden).float())
+    with quickest_kernels(lm.hf_model.get_input_embeddings().weight):
+        logits = _in_turn(_modules(lm, lm._head.modules), hidden)
+    return _finished(lm, logits.float())
 
 
 def greedy(lm: Backbone, hidden: Float[Tensor, "position width"]) -> list[int]:
@@ -66,7 +69,9 @@ def _tiles(lm: Backbone, hidden: Tensor) -> Iterator[tuple[int, Tensor]]:
     for start in range(0, len(weight), _TILE):
         words = slice(start, min(start + _TILE, len(weight)))
         bias = None if head.bias is None else head.bias[words]
-        yield start, _finished(lm, nn.functional.linear(hidden, weight[words], bias).float())
+        with quickest_kernels(weight):
+            logits = nn.functional.linear(hidden, weight[words], bias)
+        yield start, _finished(lm, logits.float())
 
 
 def _best(peaks: list[tuple[int, Tensor, Tensor]]) -> list[int]:

@@ -40,10 +40,13 @@ def read_in_best_dtype(
     lm = measured(dtype or _pick_dtype(device))
     if dtype is None and _gains_from_bfloat16(lm):
         _suggest_bfloat16(lm)
-    if cpu_bfloat16.is_slow(lm) and lm.hf_model.num_parameters() >= _WORTH_SUGGESTING:
+    if (
+        cpu_bfloat16.is_emulated(lm.device, lm.dtype)
+        and lm.hf_model.num_parameters() >= _WORTH_SUGGESTING
+    ):
         note(
-            f"On this CPU, training in {lm.dtype} can be 200 times slower. "
-            "Use dtype='float32' if the model fits in memory that way."
+            f"On this CPU, {lm.dtype} saves memory but no time. Use dtype='float32', which is more "
+            "exact, if the model fits in memory that way."
         )
     if dtype is not None or lm._rounding_error <= COARSE:
         return lm
@@ -60,9 +63,9 @@ def read_in_best_dtype(
 
 def warn_of_adopted(lm: LanguageModel, dtype: torch.dtype | None) -> None:
     """For a model that the user loaded, and asked to have in `dtype`."""
-    if cpu_bfloat16.is_slow(lm) and dtype is None:
+    if cpu_bfloat16.is_emulated(lm.device, lm.dtype) and dtype is None:
         warn(
-            f"This model is in {lm.dtype} on this CPU, which can be 200 times slower and rounds away "
+            f"This model is in {lm.dtype} on this CPU, which saves no time and rounds away "
             "small differences between tokens. Pass dtype='float32'."
         )
     changed = casting.changed_buffers(lm.hf_model, lm._stock_buffers)

@@ -1,7 +1,7 @@
 """Try the model on a fixed sample of text, to measure what its dtype and any hooks do to it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from workbench.core.errors import warn
-from workbench.lm import cpu_bfloat16
+from workbench.lm import widening
 from workbench.lm.backbone import Backbone
 from workbench.lm.forward import frozen
 
@@ -50,9 +50,9 @@ def _sample_ids(lm: Backbone) -> Tensor:
 def _predictions(
     lm: Backbone, hf_model: Any, ids: Tensor, widened: bool
 ) -> Float[Tensor, "token vocabulary"]:
-    device = hf_model.get_input_embeddings().weight.device
-    with frozen(lm), _in_float32(hf_model) if widened else nullcontext():
-        logits = hf_model(ids[None].to(device), use_cache=False).logits[0]
+    words = hf_model.get_input_embeddings().weight
+    with frozen(lm), _in_float32(hf_model) if widened else widening.quickest_kernels(words):
+        logits = hf_model(ids[None].to(words.device), use_cache=False).logits[0]
     return logits.cpu().double().log_softmax(dim=-1)
 
 
@@ -103,7 +103,7 @@ def _in_float32(hf_model: Any) -> Iterator[None]:
         if kernel not in ("eager", "sdpa"):  # FlashAttention takes only 16 bits.
             stack.callback(hf_model.set_attn_implementation, kernel)
             hf_model.set_attn_implementation("eager")
-        stack.enter_context(_Converting(cpu_bfloat16.widened))
+        stack.enter_context(_Converting(widening.widened))
         yield
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from workbench.core.errors import WorkbenchError, preview, warn
 from workbench.core.hub import revision_advice
-from workbench.lm import cpu_bfloat16
 from workbench.lm.loading import load_model
 from workbench.lm.model import LanguageModel, check_lm
 from workbench.lm.model_identity import KnownBase, model_provenance
@@ -57,11 +56,6 @@ def stored_model(
             ) from error
         lm._asked_revision = asked or ""
         _check_found_by_name(folder, manifest["identity"]["model"], lm)
-        if cpu_bfloat16.is_slow(lm):
-            warn(
-                f"{folder} reopens in its {base.dtype}, which on this CPU can be 200 times slower. For "
-                "float32, load the model and pass it as lm=."
-            )
     check_lm(lm)
     base.check(lm, f"{folder} was trained")
     if lm._prompter.style != prompt:

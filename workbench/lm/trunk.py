@@ -10,6 +10,8 @@ from typing import Any
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from workbench.lm.widening import quickest_kernels
+
 
 @dataclass(frozen=True)
 class Trunk:
@@ -47,12 +49,14 @@ class Trunk:
             inputs |= {"cache_params": cache, "attention_mask": mask[:, new].long()}
         elif cache is not None:
             inputs["past_key_values"] = cache
-        if embeddings is None:
-            return self.module(input_ids=ids, **inputs)[0]
-        if self.takes_embeddings:
-            return self.module(inputs_embeds=embeddings, **inputs)[0]
-        with self.hf_model.get_input_embeddings().register_forward_hook(lambda *_: embeddings):
-            return self.module(input_ids=ids, **inputs)[0]
+        words = self.hf_model.get_input_embeddings()
+        with quickest_kernels(words.weight, mask.shape[1]):
+            if embeddings is None:
+                return self.module(input_ids=ids, **inputs)[0]
+            if self.takes_embeddings:
+                return self.module(inputs_embeds=embeddings, **inputs)[0]
+            with words.register_forward_hook(lambda *_: embeddings):
+                return self.module(input_ids=ids, **inputs)[0]
 
     @cached_property
     def _parameters(self) -> set[str]:
