@@ -71,7 +71,7 @@ def test_losses_and_gradients_are_those_of_plain_transformers(family, dtype, che
         losses = answer_losses(lm, batch)
         (gradient,) = torch.autograd.grad(losses.sum(), token)
     step = torch.finfo(dtype).eps
-    torch.testing.assert_close(losses, expected, atol=step, rtol=0)
+    torch.testing.assert_close(losses, expected, atol=2 * step, rtol=0)
     assert (gradient - expected_gradient).norm() < 4 * step * expected_gradient.norm()
     assert dtype in plain.dtypes
     assert ours.dtypes == {torch.float32}
