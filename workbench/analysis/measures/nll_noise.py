@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from workbench.lm.rows import Row
 
 _MOST_REPEATED = 32
+_FIRST_PAIRS = 4
+# Noise counts only above NLL_FLOOR. If no row of the first pairs comes near that, the rest are spared.
+_NEGLIGIBLE = NLL_FLOOR / 10
 
 
 def measure_nll_noise(
@@ -36,7 +39,11 @@ def measure_nll_noise(
             again = run([rows[place] for place in pair], max_new_tokens=0)["nll"]
             yield np.abs(again.to_numpy(dtype=float) - first[pair])
 
-    noise = float(np.concatenate(list(workers.share(pairs, changes))).mean())
+    step = max(1, len(pairs) // _FIRST_PAIRS)
+    moved = list(workers.share(pairs[::step], changes))
+    if not (np.concatenate(moved) < _NEGLIGIBLE).all():
+        moved += workers.share([pair for place, pair in enumerate(pairs) if place % step], changes)
+    noise = float(np.concatenate(moved).mean())
     return noise if np.isfinite(noise) else None
 
 
