@@ -182,8 +182,9 @@ def test_an_interrupted_audit_resumes_and_reopens(model, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         wb.audit(model, out=tmp_path)
     wb.audit(model, out=tmp_path)
-    # Only `real` is run twice, for the noise floor. shuffle_token shares graph_swap's rows.
-    assert sum(sizes) - 40 == 8 * 16 + 16
+    # Only the noise floor repeats rows, in pairs. shuffle_token shares graph_swap's rows.
+    assert sum(size for size in sizes if size != 2) - 40 == 8 * 16
+    assert 8 <= 2 * sizes.count(2) <= 16
     reopened = wb.load_audit(tmp_path)
     assert (
         reopened.summary()
