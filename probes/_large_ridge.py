@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.linalg import blas, get_lapack_funcs, lapack
 
 from probes._ridge import Smoother
-from probes._scaling import row_codes
+from probes._scaling import distinct_rows
 
 _FEWEST = 1024
 # The solution's error is at most the Gram matrix's rounding over the penalty.
@@ -28,9 +28,8 @@ class LargeSmoother:
     """The map of a `Smoother`. Products go through SciPy, whose threads would wait for NumPy's."""
 
     def __init__(self, seen: np.ndarray, unseen: np.ndarray, penalties: np.ndarray) -> None:
-        self._copies, self._penalties = row_codes(unseen), penalties
-        if self._copies.max() + 1 < len(unseen):
-            unseen = unseen[np.unique(self._copies, return_index=True)[1]]
+        unseen, self._copies = distinct_rows(unseen)
+        self._penalties = penalties
         # Transposed, as BLAS takes those without a copy.
         self._seen, self._unseen, self._wide = seen.T, unseen.T, seen.shape[1] >= len(seen)
         gram = blas.dsyrk(1.0, self._seen, trans=self._wide, lower=True)

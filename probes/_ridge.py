@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from jaxtyping import Float, Int
 
-from probes._scaling import row_codes
+from probes._scaling import distinct_rows
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ class SpectralSmoother:
         penalties: Float[np.ndarray, " penalty"],
     ) -> "SpectralSmoother":
         """Diagonalise the smaller Gram matrix of features centred on the training mean."""
-        copies = row_codes(unseen)
-        if copies.max() + 1 < len(unseen):
-            unseen = unseen[np.unique(copies, return_index=True)[1]]
+        unseen, copies = distinct_rows(unseen)
         primal = seen.shape[1] < len(seen)
         spectrum, basis = np.linalg.eigh(seen.T @ seen if primal else seen @ seen.T)
         decoder = basis.T @ (unseen.T if primal else seen @ unseen.T)

@@ -53,3 +53,13 @@ def row_codes(values: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     seen: dict[bytes, int] = {}
     rows = np.add(values, 0.0, order="C")  # -0.0 becomes 0.0
     return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
+
+
+def distinct_rows(
+    values: Float[np.ndarray, "n d"],
+) -> tuple[Float[np.ndarray, "distinct d"], Int[np.ndarray, " n"]]:
+    """The rows without their repeats, and each row's place among those."""
+    codes = row_codes(values)
+    if codes.max() + 1 < len(values):
+        values = values[np.unique(codes, return_index=True)[1]]
+    return values, codes
